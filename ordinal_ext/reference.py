@@ -55,17 +55,20 @@ def cnnpor_loss(
     class_weight: Tensor | None = None,
     paired: Tensor | None = None,
     ignore_index: int = -100,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     scores, ranks = scores.flatten(), ranks.flatten().long()
-    classified = ranked = ranks != ignore_index
+    weights = torch.ones_like(ranks) if sample_weight is None else sample_weight.detach().flatten()
+    classified = ranked = (ranks != ignore_index) & (weights != 0)
     if paired is not None:
         classified, ranked = classified & ~paired, ranked & paired
-    weight = None if class_weight is None else class_weight.to(logits.dtype)
-    weightless = not (classified if weight is None else weight[ranks[classified]]).any()
-    entropy = F.cross_entropy(
-        logits[classified], ranks[classified], weight, reduction="sum" if weightless else reduction
-    )
+    targets, weights = ranks[classified], weights[classified].to(logits.dtype)
+    if class_weight is not None:
+        weights = weights * class_weight.to(logits.dtype)[targets]
+    entropy = (weights * F.cross_entropy(logits[classified], targets, reduction="none")).sum()
+    if reduction == "mean" and weights.any():
+        entropy = entropy / weights.sum()
     return entropy + C * adjacent_rank_hinge(
         scores[ranked],
         ranks[ranked],

@@ -122,11 +122,16 @@ class CNNPORLoss(_Loss):
         self.register_buffer("paired", paired, persistent=False)
 
     def forward(
-        self, logits: Tensor, scores: Tensor, ranks: Tensor, paired: Tensor | None = None
+        self,
+        logits: Tensor,
+        scores: Tensor,
+        ranks: Tensor,
+        paired: Tensor | None = None,
+        sample_weight: Tensor | None = None,
     ) -> Tensor:
         paired = self.paired if paired is None else paired
         rows = cnnpor_loss.row_terms(
-            logits, scores, ranks, self.class_weight, paired, self.ignore_index
+            logits, scores, ranks, self.class_weight, paired, self.ignore_index, sample_weight
         )
         return cnnpor_loss.reduce_rows(self._gather(rows), logits.shape[1], **self._options())
 

@@ -33,6 +33,7 @@ def cnnpor_loss(
     class_weight: Tensor | None = None,
     paired: Tensor | None = None,
     ignore_index: int = -100,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """The cross-entropy of `logits`, plus `C` times the `adjacent_rank_hinge` of `scores`.
 
@@ -47,12 +48,14 @@ def cnnpor_loss(
         paired: A boolean `[N]`. True rows enter only the hinge, and false rows only the
             cross-entropy. With `None`, every row enters both.
         ignore_index: Rows of this rank take no part, and get zero gradient whatever they hold.
+        sample_weight: `[N]`, at least 0. It multiplies each row's cross-entropy, as `class_weight`
+            does, and gets no gradient. Pairs are not weighted, but a row of weight 0 is ignored.
 
     Returns:
         A scalar, in float32 for half-precision inputs. A term with no rows is 0.
     """
     return reduce_rows(
-        row_terms(logits, scores, ranks, class_weight, paired, ignore_index),
+        row_terms(logits, scores, ranks, class_weight, paired, ignore_index, sample_weight),
         logits.shape[1],
         C=C,
         margin=margin,
@@ -70,11 +73,17 @@ def row_terms(
     class_weight: Tensor | None,
     paired: Tensor | None,
     ignore_index: int,
+    sample_weight: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """All that the loss needs of each row: cross-entropy, weight, score, and rank in the hinge."""
     _check_rows(logits, scores, ranks, class_weight, paired)
     ignore_index = check_integer("ignore_index", ignore_index)
     ranks = as_int64(ranks.flatten())
+    if sample_weight is not None:
+        check_tensor("sample_weight", sample_weight)
+        check_same_shape("sample_weight", sample_weight, "scores", scores)
+        sample_weight = sample_weight.detach().flatten()
+        ranks = ranks.masked_fill(sample_weight == 0, ignore_index)
     targets = ranks.clamp(0, logits.shape[1] - 1)
     classified = (ranks == targets) & (ranks != ignore_index)
     if paired is not None:
@@ -88,6 +97,8 @@ def row_terms(
     weights = classified.to(logits.dtype)
     if class_weight is not None:
         weights = weights * class_weight.to(logits.dtype)[targets]
+    if sample_weight is not None:
+        weights = weights * sample_weight.to(logits.dtype)
     return entropies, weights, scores.flatten().to(loss_dtype(scores)), ranks
 
 

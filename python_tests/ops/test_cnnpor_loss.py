@@ -76,7 +76,7 @@ def test_against_the_reference(device, seed):
     rows, grades, dtype = seed // 2, 1 + seed % 5, FLOATS[seed % 4]
     ranks = torch.randint(grades, (rows,)).masked_fill(torch.rand(rows) < 0.2, -100)
     inputs = torch.randn(grades, rows, dtype=dtype).T, torch.randn(rows, dtype=dtype), ranks.char()
-    flips = (torch.rand(5) < 0.5).tolist()
+    flips = (torch.rand(6) < 0.5).tolist()
     options = {
         "C": seed % 3 * 0.75,
         "margin": 0.5,
@@ -85,6 +85,7 @@ def test_against_the_reference(device, seed):
         "bridge_gaps": flips[2],
         "class_weight": torch.rand(grades) if flips[3] else None,
         "paired": torch.rand(rows) < 0.5 if flips[4] else None,
+        "sample_weight": torch.randn(rows).relu() if flips[5] else None,
     }
     torch.testing.assert_close(
         loss_and_gradients(*inputs, device=device, **options),
