@@ -24,9 +24,17 @@ int64_t checked_length(const Bags& bags, int64_t b, int64_t room) {
   return length;
 }
 
+void check_order(const Bags& bags) {
+  for (int64_t i = 0; i < bags.total_rows(); ++i) {
+    OX_CHECK(0 <= bags.order[i] && bags.order[i] < bags.rows, "order[", i, "] is ", bags.order[i],
+             ", but x has ", bags.rows, " rows");
+  }
+}
+
 }  // namespace
 
 std::vector<Bag> locate_bags(const Bags& bags) {
+  if (bags.order) check_order(bags);
   if (bags.offsets.data) check_offsets(bags);
   std::vector<Bag> located(bags.count);
   int64_t end = 0;
@@ -46,6 +54,16 @@ std::vector<Bag> locate_bags(const Bags& bags) {
   OX_CHECK(bags.layout != Layout::Lengths || end == bags.rows, "lengths must sum to the ",
            bags.rows, " rows of x, but they sum to ", end);
   return located;
+}
+
+void write_table(const Bags& bags, const std::vector<Bag>& located, int64_t* table) {
+  int64_t* lengths = table + bags.count + 1;
+  for (int64_t b = 0; b < bags.count; ++b) {
+    table[b] = located[b].first_row;
+    lengths[b] = located[b].length;
+  }
+  table[bags.count] = bags.total_rows();
+  lengths[bags.count] = 0;
 }
 
 }  // namespace ordinal_ext::bag_max

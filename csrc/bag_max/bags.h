@@ -15,7 +15,10 @@ struct Bag {
 };
 
 // The bags in order of their rows. Throws, naming the value, unless `offsets` and `lengths` are
-// what the layout asks for. Does not read `x`.
+// what the layout asks for, and `order` stays within the rows. Does not read `x`.
 std::vector<Bag> locate_bags(const Bags& bags);
+
+// Fills `ForwardParams::table`.
+void write_table(const Bags& bags, const std::vector<Bag>& located, int64_t* table);
 
 }  // namespace ordinal_ext::bag_max

@@ -17,8 +17,10 @@ enum class Layout {
   Padded,   // bag b is the first lengths[b] of its own `rows` rows, or all without `lengths`
 };
 
-// The rows, and how they divide into bags. The values of `offsets` and `lengths` are not yet
-// checked.
+inline constexpr int64_t kMaxTop = 64;
+
+// The rows, and how they divide into bags. The values of `offsets`, `lengths` and `order` are not
+// yet checked.
 struct Bags {
   Layout layout;
   const void* x;
@@ -30,17 +32,29 @@ struct Bags {
   int64_t feature_stride;
   IntArray offsets;
   IntArray lengths;
+  // Null, or a permutation of the rows: where the layout says row p, it means row order[p] of x. A
+  // padded batch has one for each bag, end to end, which counts that bag's own rows.
+  const int64_t* order;
+
+  OX_HOST_DEVICE int64_t total_rows() const {
+    return layout == Layout::Padded ? count * rows : rows;
+  }
 };
 
 // Window i of a bag covers its rows i - padding .. i - padding + window; rows outside it are zeros.
 struct Problem {
-  DType dtype;  // of every floating-point array
+  DType dtype;  // of every floating-point array, but see `wide`
   Bags bags;
-  const void* weight;  // [filters, features, window], contiguous
-  int64_t filters;
+  const void* weight;  // [groups, filters, features, window], contiguous
+  int64_t filters;     // of one group
   int64_t window;
   int64_t padding;
   Activation activation;
+  int64_t top = 1;     // winners for each bag and filter
+  int64_t groups = 1;  // equal runs of bags, each with its own filters
+  bool wide = false;   // the dtype is a half one, but values and their gradients are float32
+
+  OX_HOST_DEVICE int64_t bags_per_group() const { return bags.count / groups; }
 
   OX_HOST_DEVICE int64_t depth() const { return window * bags.features; }
 
@@ -51,16 +65,21 @@ struct Problem {
   }
 };
 
+// A bag's winners come highest first. Where it has too few windows, the rest are 0 with index -1.
 struct ForwardParams : Problem {
-  const void* bias;  // [filters], or null
-  void* values;      // [bags, filters], uninitialised
+  const void* bias;  // [groups, filters], or null
+  void* values;      // [bags, filters, top], uninitialised
   int64_t* indices;  // likewise
+  // Null, or [2, bags + 1], uninitialised: each bag's first row and then the number of all rows,
+  // counting a padded batch end to end; each bag's length and then 0.
+  int64_t* table = nullptr;
+  bool allow_tf32 = false;
 };
 
 // Arrays are contiguous. A gradient is null if it is not wanted, and else uninitialised. A winner
 // whose gradient is exactly zero adds nothing, even where its row or filter is not finite.
 struct BackwardParams : Problem {
-  const void* grad_values;  // [bags, filters]
+  const void* grad_values;  // [bags, filters, top]
   const void* values;       // from the forward pass
   const int64_t* indices;   // likewise, but not trusted to be in range
   void* grad_x;             // the shape of x

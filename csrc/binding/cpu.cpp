@@ -25,24 +25,14 @@ std::tuple<Tensor, Tensor> rank_hinge_cpu(const Tensor& scores, const Tensor& ra
   return call.outputs;
 }
 
-std::tuple<Tensor, Tensor> bag_max_cpu(const Tensor& x, const Tensor& weight,
-                                       const OptionalTensor& bias, const OptionalTensor& offsets,
-                                       const OptionalTensor& lengths, int64_t padding,
-                                       int64_t activation) {
-  BagMaxCall call({x, weight, offsets, lengths, padding, activation}, bias);
-  bag_max::forward_on_cpu(call.params, torch_threads());
-  return call.outputs;
-}
-
-std::tuple<Tensor, Tensor, Tensor> bag_max_backward_cpu(
-    const Tensor& grad_values, const OptionalTensor& values, const Tensor& indices, const Tensor& x,
-    const Tensor& weight, const OptionalTensor& offsets, const OptionalTensor& lengths,
-    int64_t padding, int64_t activation, bool wants_x, bool wants_weight, bool wants_bias) {
-  BagMaxBackwardCall call({x, weight, offsets, lengths, padding, activation}, grad_values, values,
-                          indices, wants_x, wants_weight, wants_bias);
-  bag_max::backward_on_cpu(call.params, torch_threads());
-  return call.outputs;
-}
+struct BagsOnCpu {
+  static void run(const BagMaxInputs&, const bag_max::ForwardParams& params) {
+    bag_max::forward_on_cpu(params, torch_threads());
+  }
+  static void run(const BagMaxInputs&, const bag_max::BackwardParams& params) {
+    bag_max::backward_on_cpu(params, torch_threads());
+  }
+};
 
 }  // namespace
 
@@ -52,6 +42,14 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
   library.def(
       "rank_hinge(Tensor scores, Tensor ranks, int num_ranks, float margin, bool aligned, "
       "bool mean, bool bridge_gaps, int ignore_index) -> (Tensor, Tensor)");
+  library.def(
+      "bag_pool(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
+      "Tensor? order, int padding, int activation, int? top, int groups, bool wide, "
+      "bool allow_tf32) -> (Tensor, Tensor, Tensor)");
+  library.def(
+      "bag_pool_backward(Tensor grad_values, Tensor? values, Tensor indices, Tensor x, "
+      "Tensor weight, Tensor table, Tensor? order, int padding, int activation, int groups, "
+      "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)");
   library.def(
       "bag_max(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
       "int padding, int activation) -> (Tensor, Tensor)");
@@ -63,8 +61,7 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, library) {
   library.impl("rank_hinge", TORCH_BOX(&rank_hinge_cpu));
-  library.impl("bag_max", TORCH_BOX(&bag_max_cpu));
-  library.impl("bag_max_backward", TORCH_BOX(&bag_max_backward_cpu));
+  BagMaxOps<BagsOnCpu>::implement(library);
 }
 
 }  // namespace ordinal_ext::binding

@@ -33,7 +33,9 @@ class DeviceCall {
     OX_CHECK(!is_capturing(), host_offsets ? "offsets" : "lengths",
              " is on cpu, but while a CUDA graph is captured it must be on ", device_name(input_));
     if (host_offsets == given.offsets.has_value() && host_lengths == given.lengths.has_value()) {
-      bag_max::locate_bags(bags);
+      bag_max::Bags on_host = bags;
+      on_host.order = nullptr;
+      bag_max::locate_bags(on_host);
     }
     if (host_offsets) upload(bags.offsets, bags.count + 1);
     if (host_lengths) upload(bags.lengths, bags.count);
@@ -72,36 +74,20 @@ std::tuple<Tensor, Tensor> rank_hinge_cuda(const Tensor& scores, const Tensor& r
   return call.outputs;
 }
 
-std::tuple<Tensor, Tensor> bag_max_cuda(const Tensor& x, const Tensor& weight,
-                                        const OptionalTensor& bias, const OptionalTensor& offsets,
-                                        const OptionalTensor& lengths, int64_t padding,
-                                        int64_t activation) {
-  const BagMaxInputs given{x, weight, offsets, lengths, padding, activation};
-  BagMaxCall call(given, bias);
-  DeviceCall device(x);
-  device.upload(given, call.params.bags);
-  cuda::run_bag_max(call.params, device.context());
-  return call.outputs;
-}
-
-std::tuple<Tensor, Tensor, Tensor> bag_max_backward_cuda(
-    const Tensor& grad_values, const OptionalTensor& values, const Tensor& indices, const Tensor& x,
-    const Tensor& weight, const OptionalTensor& offsets, const OptionalTensor& lengths,
-    int64_t padding, int64_t activation, bool wants_x, bool wants_weight, bool wants_bias) {
-  const BagMaxInputs given{x, weight, offsets, lengths, padding, activation};
-  BagMaxBackwardCall call(given, grad_values, values, indices, wants_x, wants_weight, wants_bias);
-  DeviceCall device(x);
-  device.upload(given, call.params.bags);
-  cuda::run_bag_max_backward(call.params, device.context());
-  return call.outputs;
-}
+struct BagsOnCuda {
+  template <class Params>
+  static void run(const BagMaxInputs& given, Params& params) {
+    DeviceCall device(given.x);
+    device.upload(given, params.bags);
+    cuda::run_bag_max(params, device.context());
+  }
+};
 
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CUDA, library) {
   library.impl("rank_hinge", TORCH_BOX(&rank_hinge_cuda));
-  library.impl("bag_max", TORCH_BOX(&bag_max_cuda));
-  library.impl("bag_max_backward", TORCH_BOX(&bag_max_backward_cuda));
+  BagMaxOps<BagsOnCuda>::implement(library);
 }
 
 }  // namespace ordinal_ext::binding

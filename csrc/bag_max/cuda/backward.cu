@@ -4,7 +4,7 @@
 
 namespace ordinal_ext::cuda {
 
-void run_bag_max_backward(const BackwardParams& params, const Context& context) {
+void run_bag_max(const BackwardParams& params, const Context& context) {
   const BagTable table = build_bag_table(params, context);
   with_element_type(params.dtype, [&](auto zero) {
     using T = decltype(zero);

@@ -4,6 +4,7 @@
 #include "bag_max/cuda.h"
 #include "bag_max/cuda/products.cuh"
 #include "bag_max/cuda/strands.cuh"
+#include "common/check.h"
 
 namespace ordinal_ext::cuda {
 namespace {
@@ -196,6 +197,13 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<T>)
   ForwardBlock<T, PlainProduct<T>>(plan).run();
 }
 
+__global__ void export_table(const BagTable table, int64_t* exported) {
+  for (int64_t bag = grid_thread(); bag <= table.count; bag += grid_threads()) {
+    exported[bag] = table.entries[bag].first_row;
+    exported[table.count + 1 + bag] = table.entries[bag].length;
+  }
+}
+
 // The deep pipeline, unless it would cost a resident block.
 template <class T>
 int choose_stages(const Context& context) {
@@ -218,6 +226,9 @@ template <class T>
 void run(const bag_max::ForwardParams& params, const Context& context) {
   using Real = RealOf<T>;
   const BagTable table = build_bag_table(params, context);
+  OX_CHECK(!params.bags.order && params.top == 1 && params.groups == 1 && !params.wide,
+           "this back end takes only plain bags");
+  launch(context, export_table, {striding_blocks(context, table.count)}, table, params.table);
   if (table.count == 0 || params.filters == 0) return;
 
   const int64_t filter_tiles = ceil_div(params.filters, kTile);
