@@ -75,11 +75,16 @@ def _gather(rows: Tensor, group_name: str) -> tuple[Tensor, Tensor]:
     counts, tasks = torch.stack(_all_gather(shape, group)).T.tolist()
     if len(set(tasks)) > 1:
         raise ValueError(f"scores must have as many tasks in every process, but has {tasks}")
+    positions = torch.arange(len(rows), device=rows.device) + sum(counts[: group.rank()])
+    return all_gather_rows(rows, counts, group), positions
+
+
+def all_gather_rows(rows: Tensor, counts: Sequence[int], group: "dist.ProcessGroup") -> Tensor:
+    """Every process's rows, concatenated, given how many each has."""
     padded = rows.new_zeros(max(*counts, 1), *rows.shape[1:])
     padded[: len(rows)] = rows
     shards = zip(_all_gather(padded, group), counts, strict=True)
-    positions = torch.arange(len(rows), device=rows.device) + sum(counts[: group.rank()])
-    return torch.cat([shard[:count] for shard, count in shards]), positions
+    return torch.cat([shard[:count] for shard, count in shards])
 
 
 def _find_group(name: Any) -> "dist.ProcessGroup":
