@@ -28,6 +28,7 @@ CXX_FLAGS = [
     "-fvisibility=hidden",
     STABLE_ABI,
 ]
+X86_TARGETS = ["AVX2", "AVX512"]
 NVCC_FLAGS = ["-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden"]
 
 # A library of its own, so that the rest loads under a torch without CUDA.
@@ -37,6 +38,17 @@ CUDA_ARCHS = [75, 80, 86, 89, 90, 100, *([110] if platform.machine() == "aarch64
 
 def files(pattern: str) -> list[str]:
     return sorted(str(path) for path in SOURCE.rglob(pattern))
+
+
+def for_target(source: str, target: str) -> str:
+    """A file that compiles `source` for another instruction set: see csrc/isa/target.h."""
+    name = Path(source).relative_to(SOURCE)
+    path = Path("build", target, name)
+    text = f"#if defined(__x86_64__)\n#define OX_TARGET_{target}\n#include <{name}>\n#endif\n"
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return str(path)
 
 
 def cpu_extension() -> Extension:
@@ -152,6 +164,10 @@ class Build(BuildExtension):
     def build_extension(self, extension: Extension) -> None:
         if extension.name == CUDA_LIBRARY:  # it is last, and compiles some files with other flags
             self.build_temp = os.path.join(self.build_temp, "cuda")
+        else:
+            kernels = files("*.isa.cpp")
+            copies = [for_target(source, target) for source in kernels for target in X86_TARGETS]
+            extension.sources = sorted({*extension.sources, *copies})
         super().build_extension(extension)
 
 

@@ -43,9 +43,9 @@ def use_isa(cap: str) -> None:
     _C.cap_isa(_ISAS.index(cap))
 
 
-def use_screening(product: str, bound_factor: float = 1.0) -> None:
-    """Choose the integer product that screens. A factor below 1 breaks the bound, for tests."""
-    _C.set_screening(_SCREEN_PRODUCTS.index(product), bound_factor)
+def use_screening(product: str) -> None:
+    """Choose the integer product that screens."""
+    _C.set_screening(_SCREEN_PRODUCTS.index(product))
 
 
 def _screening_from(setting: str) -> str:

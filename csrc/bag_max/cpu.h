@@ -11,7 +11,7 @@ void forward_on_cpu(const ForwardParams& params, const Threads& threads);
 void backward_on_cpu(const BackwardParams& params, const Threads& threads);
 
 // For the whole process.
-void set_screening(const ScreenSettings& settings);
+void set_screening(ScreenProduct product);
 // What screening has done since the last call.
 ScreenCounts take_screen_counts();
 

@@ -1,4 +1,4 @@
-// Screening's settings and counters. docs/screening.md has the method and its proof.
+// Screening's setting and counters. docs/screening.md has the method and its proof.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +7,6 @@ namespace ordinal_ext::bag_max {
 
 // Which integer product screens. Tests name one; `Best` is none where there is no fast one.
 enum class ScreenProduct { Off, Best, Int16, PortableInt8 };
-
-struct alignas(8) ScreenSettings {  // aligned, so that it can be atomic without a lock
-  ScreenProduct product = ScreenProduct::Best;
-  float bound_factor = 1;  // below 1 the bound is wrong, which tests use to show that they notice
-};
 
 // Both count responses: those that were bounded, and those of them computed again in float.
 struct ScreenCounts {

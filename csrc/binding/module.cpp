@@ -2,11 +2,12 @@
 #include <pybind11/pybind11.h>
 
 #include "bag_max/cpu.h"
-#include "common/isa.h"
+#include "isa/dispatch.h"
 
 namespace ordinal_ext {
 void bind_top_push(pybind11::module_& module);
-}
+void poll_signals_in_long_calls();
+}  // namespace ordinal_ext
 
 PYBIND11_MODULE(_C, module) {
   using namespace ordinal_ext;
@@ -14,12 +15,12 @@ PYBIND11_MODULE(_C, module) {
   module.def("has_vnni", has_vnni);
   module.def("active_isa", [] { return int(active_isa()); });
   module.def("cap_isa", [](int cap) { cap_isa(Isa(cap)); });
-  module.def("set_screening", [](int product, float bound_factor) {
-    bag_max::set_screening({bag_max::ScreenProduct(product), bound_factor});
-  });
+  module.def("set_screening",
+             [](int product) { bag_max::set_screening(bag_max::ScreenProduct(product)); });
   module.def("take_screen_counts", [] {
     const auto [screened, recomputed] = bag_max::take_screen_counts();
     return std::pair(screened, recomputed);
   });
   bind_top_push(module);
+  poll_signals_in_long_calls();
 }

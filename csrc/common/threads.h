@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <exception>
 #include <functional>
-#include <mutex>
+
+#include "common/interrupt.h"
 
 namespace ordinal_ext {
 
@@ -24,6 +24,7 @@ class TaskQueue {
   explicit TaskQueue(int64_t count) : count_(count) {}
 
   bool pop(int64_t& task) {
+    check_interrupt();
     task = next_.fetch_add(1, std::memory_order_relaxed);
     return task < count_;
   }
@@ -44,20 +45,12 @@ struct Threads {
   }
 
   // Each thread calls `worker(queue)` once, which lets it keep scratch space between tasks.
+  // A task that can take over a tenth of a second calls `check_interrupt` as it goes.
   template <class Worker>
   void share(int64_t tasks, const Worker& worker) const {
     TaskQueue queue(tasks);
     if (std::min(count, tasks) <= 1) return worker(queue);
-    std::exception_ptr failure;
-    std::once_flag first_failure;
-    launch(std::min(count, tasks), [&] {
-      try {
-        worker(queue);
-      } catch (...) {
-        std::call_once(first_failure, [&] { failure = std::current_exception(); });
-      }
-    });
-    if (failure) std::rethrow_exception(failure);
+    run_team(std::min(count, tasks), [&] { worker(queue); });
   }
 
   template <class Body>
@@ -66,6 +59,10 @@ struct Threads {
       for (int64_t task; queue.pop(task);) body(task);
     });
   }
+
+ private:
+  // The first exception stops the other threads, and is thrown again here.
+  void run_team(int64_t workers, const std::function<void()>& work) const;
 };
 
 }  // namespace ordinal_ext

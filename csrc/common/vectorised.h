@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "common/isa.h"
+#include "isa/dispatch.h"
 
 namespace ordinal_ext {
 

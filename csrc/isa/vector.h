@@ -1,17 +1,27 @@
 // Vectors of the current instruction set, on the vector extensions of GCC and Clang.
 #pragma once
 
-namespace ordinal_ext::bag_max::OX_ISA {
+#include "isa/primitives.h"
+
+OX_BEGIN_TARGET
+namespace ordinal_ext {
+inline namespace OX_ISA {
+
+template <class T, int kCount>
+struct VectorTypes {
+  typedef T type __attribute__((vector_size(kCount * sizeof(T))));
+  typedef T unaligned __attribute__((vector_size(kCount * sizeof(T)), aligned(1), may_alias));
+};
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
 template <class T, int kCount = kLanes<T>>
-using Vector = typename VectorOf<T, kCount>::type;
+using Vector = typename VectorTypes<T, kCount>::type;
 
 template <int kCount, class T>
 OX_INLINE Vector<T, kCount> load_n(const T* from) {
-  return *reinterpret_cast<const typename VectorOf<T, kCount>::unaligned*>(from);
+  return *reinterpret_cast<const typename VectorTypes<T, kCount>::unaligned*>(from);
 }
 
 template <class T>
@@ -21,7 +31,7 @@ OX_INLINE Vector<T> load(const T* from) {
 
 template <class T, class V>
 OX_INLINE void store(T* to, V vector) {
-  *reinterpret_cast<typename VectorOf<T, sizeof(V) / sizeof(T)>::unaligned*>(to) = vector;
+  *reinterpret_cast<typename VectorTypes<T, sizeof(V) / sizeof(T)>::unaligned*>(to) = vector;
 }
 
 // Subtracting zero changes no value, not even the sign of a zero, so it compiles to nothing.
@@ -54,4 +64,6 @@ OX_INLINE float sum_of_lanes(Vector<float> lanes) {
 }
 OX_INLINE float max_of_lanes(Vector<float> lanes) { return fold_lanes<true, kLanes<float>>(lanes); }
 
-}  // namespace ordinal_ext::bag_max::OX_ISA
+}  // namespace OX_ISA
+}  // namespace ordinal_ext
+OX_END_TARGET

@@ -2,9 +2,12 @@
 SOURCE := ../../csrc
 FLAGS := -std=c++17 -ffp-contract=off -fno-math-errno -fno-trapping-math -pthread -I$(SOURCE) \
 	-Wall -Wextra -Werror -MMD
-CHECKS := bag_max_check rank_hinge_check top_push_check
-KERNELS := $(patsubst $(SOURCE)/%.cpp,%.o,$(wildcard \
-	$(addprefix $(SOURCE)/,$(addsuffix /*.cpp,bag_max common isa rank_hinge top_push))))
+CHECKS := bag_max_check bound_check rank_hinge_check top_push_check
+OBJECTS := $(patsubst $(SOURCE)/%.cpp,%.o,$(filter-out $(SOURCE)/binding/%, \
+	$(shell find $(SOURCE) -name '*.cpp' -not -path '*cuda*')))
+PER_ISA := $(filter %.isa.o,$(OBJECTS))
+KERNELS := $(OBJECTS) $(if $(findstring x86_64,$(shell $(CXX) -dumpmachine)), \
+	$(PER_ISA:.o=.AVX2.o) $(PER_ISA:.o=.AVX512.o))
 vpath %.cpp $(SOURCE)
 
 .PHONY: sanitized arm no-avx run
@@ -35,4 +38,12 @@ $(OUT)/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) $(FLAGS) $(EXTRA) -c $< -o $@
 
--include $(wildcard $(OUT)/*.d $(OUT)/*/*.d)
+$(OUT)/%.AVX2.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(FLAGS) $(EXTRA) -DOX_TARGET_AVX2 -c $< -o $@
+
+$(OUT)/%.AVX512.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(FLAGS) $(EXTRA) -DOX_TARGET_AVX512 -c $< -o $@
+
+-include $(wildcard $(OUT)/*.d $(OUT)/*/*.d $(OUT)/*/*/*.d)

@@ -4,7 +4,7 @@
 
 #include "bag_max/bags.h"
 #include "bag_max/cpu.h"
-#include "common/isa.h"
+#include "isa/dispatch.h"
 #include "support.h"
 
 using namespace ordinal_ext;
@@ -145,10 +145,10 @@ void check(DType dtype, int seed) {
   const Results<double> expected = exact.reference();
   for (int isa = 0; isa <= int(best_isa()); ++isa) {
     cap_isa(Isa(isa));
-    set_screening({ScreenProduct::Off});
+    set_screening(ScreenProduct::Off);
     const Results<Stored> plain = rounded.run(1);
     for (int product = 0; product <= int(ScreenProduct::PortableInt8); ++product) {
-      set_screening({ScreenProduct(product)});
+      set_screening(ScreenProduct(product));
       require_equal(exact.run(1 + product), expected, seed);
       require_equal(rounded.run(4 - product), plain, seed);
     }

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <map>
 
-#include "common/isa.h"
+#include "isa/dispatch.h"
 #include "rank_hinge/cpu.h"
 #include "support.h"
 

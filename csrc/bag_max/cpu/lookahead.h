@@ -1,6 +1,13 @@
 // Memory that will be read next, fetched a little at a time while the multipliers are busy.
 #pragma once
 
+#include <cstdint>
+
+#include "common/buffer.h"
+#include "common/threads.h"
+#include "isa/target.h"
+
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 class Lookahead {
@@ -23,3 +30,4 @@ class Lookahead {
 };
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

@@ -1,6 +1,16 @@
 // Windows and filters as the kernels read them: `depth` contiguous reals, one row after another.
 #pragma once
 
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+
+#include "bag_max/bags.h"
+#include "common/buffer.h"
+#include "common/half.h"
+#include "isa/target.h"
+
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 // Element access to an array whose dtype is known only at run time.
@@ -126,3 +136,4 @@ Matrix<Real> read_filters(const Problem& problem, Buffer<Real>& storage) {
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

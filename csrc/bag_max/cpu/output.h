@@ -1,8 +1,12 @@
-// Turns the leaders of whole bags, and of their pieces, into the results.
+// Turns the maxima of whole bags, and of their pieces, into the results.
 #pragma once
+
+#include <algorithm>
+#include <vector>
 
 #include "bag_max/cpu/operands.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 // Adds the bias, activates and stores.
@@ -45,7 +49,7 @@ class Output {
   Buffer<Real> bias_;
 };
 
-// The leaders of a piece that is not a whole bag. They wait for the bag's other pieces.
+// The maxima of a piece that is not a whole bag. They wait for the bag's other pieces.
 template <class Real>
 struct Partial {
   int64_t bag;
@@ -79,3 +83,4 @@ void join_partials(std::vector<Partial<Real>>* partials, int64_t runs, int64_t b
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

@@ -1,6 +1,14 @@
 // Deals the forward pass into tasks.
 #pragma once
 
+#include <algorithm>
+#include <vector>
+
+#include "bag_max/bags.h"
+#include "common/threads.h"
+#include "isa/target.h"
+
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 // The windows of one bag that fall to one task.
@@ -54,3 +62,4 @@ class Plan {
 };
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

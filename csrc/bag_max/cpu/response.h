@@ -7,12 +7,16 @@
 // bit.
 #pragma once
 
+#include <algorithm>
+
 #include "bag_max/cpu/lookahead.h"
 #include "isa/vector.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
-constexpr int kTileRows = 6;
+// A tile's accumulators take three quarters of the registers.
+constexpr int kTileRows = 6, kTileVectors = kVectorRegisters / 8;
 constexpr int kChains = 8;
 
 constexpr int64_t kDeep = 128;  // below this, starting and ending the chains costs a tile too much
@@ -114,3 +118,4 @@ OX_INLINE void respond_pairs(const Real* const (&windows)[kPairsAtOnce],
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

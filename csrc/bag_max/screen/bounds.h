@@ -5,9 +5,12 @@
 //   product * row.step  +-  (filter.norm * row.error + filter.residual * row.norm).
 #pragma once
 
+#include <array>
+
 #include "bag_max/cpu/response.h"
 #include "bag_max/screen/quantise.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 constexpr int kScreenPanel = kPanelFilters<float>;
@@ -32,10 +35,10 @@ struct alignas(kCacheLine) PanelTerms {
   int32_t start[kScreenPanel];  // of the sums
   bool in_range;
 
-  void set(int lane, const Quantised& filter, float bound_factor) {
+  void set(int lane, const Quantised& filter) {
     const float scaled_norm = filter.scale * filter.norm;
-    norm[lane] = kSafety * bound_factor * (scaled_norm + filter.residual);
-    residual[lane] = kSafety * bound_factor * filter.residual;
+    norm[lane] = kSafety * (scaled_norm + filter.residual);
+    residual[lane] = kSafety * filter.residual;
   }
 };
 
@@ -46,11 +49,11 @@ struct Block {
   int64_t width;
 };
 
-// Writes each upper bound to `uppers`, [rows, kScreenPanel], and raises each filter's `bars` to its
-// highest lower bound. `panel` is [width, kScreenPanel].
+// Writes each upper bound to `uppers`, [rows, kScreenPanel], and raises each filter's `thresholds`
+// to its highest lower bound. `panel` is [width, kScreenPanel].
 template <class Product>
 void bound_responses(const Block& block, const int32_t* panel, const PanelTerms& filters,
-                     float* bars, float* uppers, Lookahead& lookahead) {
+                     float* thresholds, float* uppers, Lookahead& lookahead) {
   constexpr int kWidth = kLanes<float>;
   const int64_t width = block.width;
   Lookahead ahead = lookahead;  // in registers
@@ -76,16 +79,16 @@ void bound_responses(const Block& block, const int32_t* panel, const PanelTerms&
       }
     }
     OX_UNROLL for (int v = 0; v < kTileVectors; ++v) {
-      auto bar = load(bars + v * kWidth);
+      auto threshold = load(thresholds + v * kWidth);
       OX_UNROLL for (int r = 0; r < kTileRows; ++r) {
         const RowTerms& row = block.terms[tile + r];
         const auto estimate = __builtin_convertvector(sums[r][v], Vector<float>) * row.step;
         const auto bound = multiply_add(load(filters.norm + v * kWidth), broadcast(row.error),
                                         load(filters.residual + v * kWidth) * row.norm);
         store(uppers + (tile + r) * kScreenPanel + v * kWidth, estimate + bound);
-        bar = maximum(bar, estimate - bound);
+        threshold = maximum(threshold, estimate - bound);
       }
-      store(bars + v * kWidth, bar);
+      store(thresholds + v * kWidth, threshold);
     }
   }
   lookahead = ahead;
@@ -106,3 +109,4 @@ constexpr ScreenKernels kScreenKernels = {Product::kBits, Product::kRowOffset, q
                                           bound_responses<Product>};
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

@@ -1,11 +1,14 @@
 // The integer products that screening runs on.
 //
 // A product multiplies the small integers packed in each 32-bit word of `rows` and `filters`, and
-// adds the results to that lane of `sums`. Each instruction set derives its own from these.
+// adds the results to that lane of `sums`. Each fast product has a portable twin.
 #pragma once
+
+#include <cstdint>
 
 #include "isa/vector.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 using Words = Vector<int32_t>;
@@ -43,4 +46,36 @@ struct PortableInt8 {
   }
 };
 
+#if defined(OX_TARGET_AVX2) || defined(OX_TARGET_AVX512)
+// In assembly, because the compiler would regroup the sums until the accumulators spill.
+struct Int16 : PortableInt16 {
+  OX_INLINE static Words accumulate(Words sums, Words rows, Words filters) {
+    Words products;
+    asm("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(rows), "v"(filters));
+    asm("vpaddd %1, %0, %0" : "+v"(sums) : "v"(products));
+    return sums;
+  }
+};
+#else
+using Int16 = PortableInt16;
+#endif
+
+#if defined(OX_TARGET_AVX512)
+// Not the intrinsics, which would let the compiler use VNNI on processors that lack it.
+struct VnniInt16 : PortableInt16 {
+  OX_INLINE static Words accumulate(Words sums, Words rows, Words filters) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(rows), "v"(filters));
+    return sums;
+  }
+};
+
+struct VnniInt8 : PortableInt8 {
+  OX_INLINE static Words accumulate(Words sums, Words rows, Words filters) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(rows), "v"(filters));
+    return sums;
+  }
+};
+#endif
+
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

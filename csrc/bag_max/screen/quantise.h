@@ -1,8 +1,12 @@
 // Rounds a vector to small integers, and measures what that loses.
 #pragma once
 
-#include "bag_max/screen/product.h"
+#include <cstdint>
 
+#include "bag_max/screen/product.h"
+#include "common/threads.h"
+
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 // With norms between these, no square, product or sum overflows, and what underflows is negligible.
@@ -81,3 +85,4 @@ Quantised quantise(const float* values, const float* centre, int64_t depth, int 
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

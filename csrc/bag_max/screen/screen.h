@@ -1,10 +1,18 @@
-// Screening: bound every response in integers, and race in float only the windows that could win.
+// Screening: bound every response in integers, and pool in float only the windows that could win.
 #pragma once
 
-#include "bag_max/cpu/plan.h"
-#include "bag_max/cpu/race.h"
-#include "bag_max/screen/bounds.h"
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <vector>
 
+#include "bag_max/cpu/plan.h"
+#include "bag_max/cpu/pooler.h"
+#include "bag_max/screen/bounds.h"
+#include "bag_max/screening.h"
+#include "common/interrupt.h"
+
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 // The filters in integers, shared by all threads. A panel is quantised when it is first needed.
@@ -20,15 +28,13 @@ class Screen {
            windows >= min_windows;
   }
 
-  Screen(const Problem& problem, const Matrix<float>& filters, const ScreenKernels& kernels,
-         float bound_factor)
+  Screen(const Problem& problem, const Matrix<float>& filters, const ScreenKernels& kernels)
       : kernels(kernels),
         depth(problem.depth()),
         width(words_in(depth, kernels.bits)),
         padded_depth(width * 32 / kernels.bits),
         filters_(filters),
         count_(problem.filters),
-        bound_factor_(bound_factor),
         words_(round_up(count_, kScreenPanel) * width),
         terms_(ceil_div(count_, kScreenPanel)),
         quantised_(ceil_div(count_, kScreenPanel)) {}
@@ -53,7 +59,7 @@ class Screen {
       const Quantised filter =
           kernels.to_words(filters_[first + lane], origin.data(), depth, 0, scratch.data(), own);
       if (!filter.in_range()) return;
-      terms.set(lane, filter, bound_factor_);
+      terms.set(lane, filter);
       if (kernels.row_offset) {
         const auto* elements = reinterpret_cast<const signed char*>(own);
         terms.start[lane] =
@@ -66,7 +72,6 @@ class Screen {
 
   const Matrix<float> filters_;
   const int64_t count_;
-  const float bound_factor_;
   Buffer<int32_t> words_;
   Buffer<PanelTerms> terms_;
   Once quantised_;
@@ -75,10 +80,10 @@ class Screen {
 // One thread's scratch space.
 class Screener {
  public:
-  Screener(const Problem& problem, Screen& screen, Race<float>& race)
+  Screener(const Problem& problem, Screen& screen, Pooler<float>& pooler)
       : problem_(problem),
         screen_(screen),
-        race_(race),
+        pooler_(pooler),
         reader_(problem),
         max_rows_(kTileRows *
                   std::clamp<int64_t>(kBlockBytes / (kTileRows * 4 * screen.width), 8, 64)),
@@ -92,33 +97,34 @@ class Screener {
         survivors_(max_rows_),
         pairs_(max_rows_ * kScreenPanel / kMaxShare + kPairsAtOnce) {}
 
-  // Races the windows of `piece`, from its `done`-th on, past filters `begin .. end`. Stops where
+  // Pools the windows of `piece`, from its `done`-th on, past filters `begin .. end`. Stops where
   // bounds prune too little or values are out of range, and returns how many are then done.
   int64_t run(const Bag& bag, const Piece& piece, int64_t done, int64_t begin, int64_t end,
-              Leaders<float> leaders) {
+              Maxima<float> maxima) {
     const int64_t first = piece.first, count = piece.count, left = count - done;
     if (!Screen::pays(problem_, screen_.kernels, left) || !find_centre(bag, first + done, left))
       return done;
     const int64_t padded_filters = round_up(end - begin, kScreenPanel);
-    std::fill_n(bars_.reserve(padded_filters), end - begin, -kInfinity);
-    std::fill(bars_.data() + (end - begin), bars_.data() + padded_filters, kInfinity);
+    std::fill_n(thresholds_.reserve(padded_filters), end - begin, -kInfinity);
+    std::fill(thresholds_.data() + (end - begin), thresholds_.data() + padded_filters, kInfinity);
 
     const int64_t block_rows = round_up(ceil_div(left, ceil_div(left, max_rows_)), kTileRows);
-    // Panels that pruned well, less those that did not. The first blocks meet the lowest bars, so a
-    // long bag starts with some.
+    // Panels that pruned well, less those that did not. The first blocks meet the lowest
+    // thresholds, so a long bag starts with some.
     const int64_t panels = padded_filters / kScreenPanel;
-    int64_t credit = std::min(left / block_rows * panels / 8, kMaxCredit);
-    while (done < count && credit >= 0) {
+    int64_t budget = std::min(left / block_rows * panels / 8, kMaxBudget);
+    while (done < count && budget >= 0) {
+      check_interrupt();
       const int64_t rows = std::min(block_rows, count - done);
       if (!load_block(bag, first, done, rows, panels)) break;
       int64_t filter = begin;
-      for (; filter < end && credit > -2; filter += kScreenPanel) {
+      for (; filter < end && budget > -2; filter += kScreenPanel) {
         const int64_t filters = std::min<int64_t>(kScreenPanel, end - filter);
-        const bool pruned =
-            screen_panel(rows, filter, filters, &bars_[filter - begin], leaders + (filter - begin));
-        credit = std::min(credit + (pruned ? 1 : -1), kMaxCredit);
+        const bool pruned = screen_panel(rows, filter, filters, &thresholds_[filter - begin],
+                                         maxima + (filter - begin));
+        budget = std::min(budget + (pruned ? 1 : -1), kMaxBudget);
       }
-      if (filter < end) race_.run(windows_.data(), rows, filter, end, leaders + (filter - begin));
+      if (filter < end) pooler_.run(windows_.data(), rows, filter, end, maxima + (filter - begin));
       done += rows;
     }
     return done;
@@ -131,7 +137,7 @@ class Screener {
   static constexpr int64_t kBlockBytes = 160 << 10;  // of integers, to stay in the L2 cache
   static constexpr int64_t kCentreRows = 8;
   static constexpr int64_t kMaxShare = 8;  // a lone pair costs about this many responses of a tile
-  static constexpr int64_t kMaxCredit = 16;
+  static constexpr int64_t kMaxBudget = 16;
 
   struct Survivors {
     uint64_t lanes;  // a bit for each filter of a panel
@@ -180,34 +186,35 @@ class Screener {
     return true;
   }
 
-  // Races the block past one panel, and returns whether screening saved work.
-  bool screen_panel(int64_t rows, int64_t first, int64_t filters, float* bars,
-                    Leaders<float> leaders) {
+  // Pools the block past one panel, and returns whether screening saved work.
+  bool screen_panel(int64_t rows, int64_t first, int64_t filters, float* thresholds,
+                    Maxima<float> maxima) {
     if (const PanelTerms& terms = screen_.terms(first); terms.in_range) {
       const Block block{words_.data(), terms_.data(), round_up(rows, kTileRows), screen_.width};
-      screen_.kernels.bound(block, screen_.words(first), terms, bars, uppers_.data(), ahead_);
-      const int64_t most = rows * filters / kMaxShare, survivors = list_survivors(rows, bars, most);
+      screen_.kernels.bound(block, screen_.words(first), terms, thresholds, uppers_.data(), ahead_);
+      const int64_t most = rows * filters / kMaxShare,
+                    survivors = list_survivors(rows, thresholds, most);
       counts.screened += rows * filters;
       counts.recomputed += survivors <= most ? survivors : rows * filters;
       if (survivors <= most) {
-        race_.run_pairs(windows_.data(), pairs_.data(), survivors, first, leaders);
+        pooler_.run_pairs(windows_.data(), pairs_.data(), survivors, first, maxima);
         return true;
       }
     }
-    race_.run(windows_.data(), rows, first, first + filters, leaders);
+    pooler_.run(windows_.data(), rows, first, first + filters, maxima);
     return false;
   }
 
   // Counts the pairs that are not proven to lose, and unless there are more than `most`, lists them
   // in order of their window. Which survive is unpredictable, so neither loop branches on it.
-  int64_t list_survivors(int64_t rows, const float* bars, int64_t most) const {
+  int64_t list_survivors(int64_t rows, const float* thresholds, int64_t most) const {
     const float* uppers = uppers_.data();
     Survivors* listed = survivors_.data();
     int64_t count = 0;
     for (int32_t r = 0; r < rows; ++r, uppers += kScreenPanel) {
       uint64_t lanes = 0;
       OX_UNROLL for (int first = 0; first < kScreenPanel; first += kLanes<float>) {
-        lanes |= uint64_t{lanes_at_least(load(uppers + first), load(bars + first))} << first;
+        lanes |= uint64_t{lanes_at_least(load(uppers + first), load(thresholds + first))} << first;
       }
       *listed = {lanes, r};
       listed += lanes != 0;
@@ -227,7 +234,7 @@ class Screener {
 
   const Problem& problem_;
   Screen& screen_;
-  Race<float>& race_;
+  Pooler<float>& pooler_;
   const WindowReader<float> reader_;
   const int64_t max_rows_;
   std::vector<float> centre_, scratch_;
@@ -235,7 +242,7 @@ class Screener {
   Buffer<int32_t> words_;
   Buffer<RowTerms> terms_;
   Buffer<Window<float>> windows_;
-  Buffer<float> uppers_, bars_;
+  Buffer<float> uppers_, thresholds_;
   Buffer<Survivors> survivors_;
   Buffer<Pair> pairs_;
   float centre_norm_ = 0;
@@ -243,3 +250,4 @@ class Screener {
 };
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

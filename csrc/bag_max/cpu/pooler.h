@@ -1,9 +1,17 @@
-// The plain kernel: runs windows past the filters, and keeps each filter's leader.
+// The plain kernel: runs windows past the filters, and keeps each filter's maximum.
 #pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "bag_max/cpu/operands.h"
 #include "bag_max/cpu/response.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 // As wide as a `Real`, so that one comparison selects both.
@@ -12,18 +20,18 @@ using IndexOf = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
 
 // The best response so far, and its window, for each filter of one or more bags.
 template <class Real>
-struct Leaders {
+struct Maxima {
   Real* values;
   IndexOf<Real>* indices;
 
-  Leaders operator+(int64_t offset) const { return {values + offset, indices + offset}; }
+  Maxima operator+(int64_t offset) const { return {values + offset, indices + offset}; }
 };
 
 // The windows of one bag must enter in order of their index.
 template <class Real>
 struct Window {
   const Real* values;
-  int32_t slot;  // where its bag's leaders begin
+  int32_t slot;  // where its bag's maxima begin
   int32_t index;
 };
 
@@ -52,11 +60,11 @@ class Once {
 
 // Shared by all threads.
 template <class Real>
-class Race {
+class Pooler {
  public:
   static constexpr int kPanel = kPanelFilters<Real>;
 
-  Race(const Problem& problem, int64_t total_windows)
+  Pooler(const Problem& problem, int64_t total_windows)
       : depth_(problem.depth()),
         count_(problem.filters),
         few_windows_(total_windows <= kFewWindows),
@@ -66,27 +74,27 @@ class Race {
 
   const Matrix<Real>& filters() const { return filters_; }
 
-  // Runs `windows` past filters `begin .. end`, where `begin` starts a panel. `leaders` is that of
+  // Runs `windows` past filters `begin .. end`, where `begin` starts a panel. `maxima` is that of
   // filter `begin`. `windows` is filled up to whole tiles with copies of its last.
   void run(const Window<Real>* windows, int64_t count, int64_t begin, int64_t end,
-           Leaders<Real> leaders) {
+           Maxima<Real> maxima) {
     // Pairs need no packing and waste no lanes, which beats a tile on very few windows or filters.
     int64_t tiled_end = end;
     if (chains_in(depth_) > 1) {
       const int64_t odd = (end - begin) % kLanes<Real>;
       if (odd <= kLanes<Real> / 2) tiled_end -= odd;
       if (few_windows_) tiled_end = begin;
-      run_tiles<kChains>(windows, count, begin, tiled_end, leaders);
-      run_all_pairs(windows, count, tiled_end, end, leaders + (tiled_end - begin));
+      run_tiles<kChains>(windows, count, begin, tiled_end, maxima);
+      run_all_pairs(windows, count, tiled_end, end, maxima + (tiled_end - begin));
     } else {
-      run_tiles<1>(windows, count, begin, end, leaders);
+      run_tiles<1>(windows, count, begin, end, maxima);
     }
   }
 
   // Runs only `pairs`, of deep windows and of filters counted from `begin`. `pairs` needs room to
   // be filled up to a multiple of kPairsAtOnce.
   void run_pairs(const Window<Real>* windows, Pair* pairs, int64_t count, int64_t begin,
-                 Leaders<Real> leaders) const {
+                 Maxima<Real> maxima) const {
     for (; count % kPairsAtOnce; ++count) pairs[count] = pairs[count - 1];
     for (const Pair* pair = pairs; pair < pairs + count; pair += kPairsAtOnce) {
       const Real *values[kPairsAtOnce], *weights[kPairsAtOnce];
@@ -98,13 +106,14 @@ class Race {
       respond_pairs(values, weights, depth_, responses);
       OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
         const Window<Real>& window = windows[pair[p].window];
-        const Leaders<Real> leader = leaders + (window.slot + pair[p].filter);
+        const Maxima<Real> own = maxima + (window.slot + pair[p].filter);
         // In vectors, or the compiler would branch on an unpredictable comparison.
-        auto best = broadcast(*leader.values);
-        auto index = broadcast(*leader.indices);
-        contest(broadcast(responses[p]), broadcast<IndexOf<Real>>(window.index), best, index);
-        *leader.values = best[0];
-        *leader.indices = index[0];
+        auto best = broadcast(*own.values);
+        auto index = broadcast(*own.indices);
+        update_maximum(broadcast(responses[p]), broadcast<IndexOf<Real>>(window.index), best,
+                       index);
+        *own.values = best[0];
+        *own.indices = index[0];
       }
     }
   }
@@ -114,22 +123,22 @@ class Race {
   static constexpr int64_t kGroupBytes = 192 << 10;  // of panels, to stay in the L2 cache
 
   void run_all_pairs(const Window<Real>* windows, int64_t count, int64_t begin, int64_t end,
-                     Leaders<Real> leaders) const {
+                     Maxima<Real> maxima) const {
     constexpr int kBatch = 16 * kPairsAtOnce;
     Pair pairs[kBatch];
     int queued = 0;
     for (int32_t window = 0; window < count && begin < end; ++window) {
       for (int32_t filter = 0; filter < end - begin; ++filter) {
         pairs[queued++] = {window, filter};
-        if (queued == kBatch) run_pairs(windows, pairs, std::exchange(queued, 0), begin, leaders);
+        if (queued == kBatch) run_pairs(windows, pairs, std::exchange(queued, 0), begin, maxima);
       }
     }
-    run_pairs(windows, pairs, queued, begin, leaders);
+    run_pairs(windows, pairs, queued, begin, maxima);
   }
 
   template <int kChainCount>
   void run_tiles(const Window<Real>* windows, int64_t count, int64_t begin, int64_t end,
-                 Leaders<Real> leaders) {
+                 Maxima<Real> maxima) {
     if (begin == end) return;
     for (int64_t first = begin; first < end; first += kPanel) {
       packed_.ensure(first / kPanel, [&] {
@@ -149,7 +158,7 @@ class Race {
       for (int64_t tile = 0; tile < count; tile += kTileRows) {
         for (int64_t first = group_begin; first < group_end; first += kPanel) {
           run_tile<kTileVectors, kChainCount>(windows + tile, panel(first), end - first, ahead,
-                                              leaders + (first - begin));
+                                              maxima + (first - begin));
         }
       }
     }
@@ -157,21 +166,21 @@ class Race {
 
   template <int kVectors, int kChainCount>
   void run_tile(const Window<Real>* windows, const Real* panel, int64_t filters, Lookahead& ahead,
-                Leaders<Real> leaders) const {
+                Maxima<Real> maxima) const {
     if constexpr (kVectors > 1) {
       if (filters <= (kVectors - 1) * kLanes<Real>) {
-        return run_tile<kVectors - 1, kChainCount>(windows, panel, filters, ahead, leaders);
+        return run_tile<kVectors - 1, kChainCount>(windows, panel, filters, ahead, maxima);
       }
     }
     const Real* values[kTileRows];
     OX_UNROLL for (int r = 0; r < kTileRows; ++r) values[r] = windows[r].values;
     Vector<Real> responses[kTileRows][kVectors];
     respond_tile<Real, kVectors, kChainCount>(values, panel, depth_, ahead, responses);
-    if (may_hold_nan(responses)) return challenge<true>(responses, windows, leaders);
-    challenge<false>(responses, windows, leaders);
+    if (may_hold_nan(responses)) return reduce_tile<true>(responses, windows, maxima);
+    reduce_tile<false>(responses, windows, maxima);
   }
 
-  // May be true without cause. Only floats are worth the second copy of `challenge`.
+  // May be true without cause. Only floats are worth the second copy of `reduce_tile`.
   template <int kVectors>
   OX_INLINE static bool may_hold_nan(const Vector<Real> (&responses)[kTileRows][kVectors]) {
     if constexpr (std::is_same_v<Real, float>) {
@@ -188,8 +197,8 @@ class Race {
     return true;
   }
 
-  OX_INLINE static void contest(Vector<Real> response, Vector<IndexOf<Real>> own_index,
-                                Vector<Real>& best, Vector<IndexOf<Real>>& index) {
+  OX_INLINE static void update_maximum(Vector<Real> response, Vector<IndexOf<Real>> own_index,
+                                       Vector<Real>& best, Vector<IndexOf<Real>>& index) {
     const auto holds = (response <= best) | (best != best);  // not displaces()
     index = holds ? index : own_index;
     best = holds ? best : response;
@@ -197,10 +206,10 @@ class Race {
 
   // A tile may span several bags, which keeps it full however short they are.
   template <bool kMindNan, int kVectors>
-  OX_INLINE static void challenge(const Vector<Real> (&responses)[kTileRows][kVectors],
-                                  const Window<Real>* windows, Leaders<Real> leaders) {
+  OX_INLINE static void reduce_tile(const Vector<Real> (&responses)[kTileRows][kVectors],
+                                    const Window<Real>* windows, Maxima<Real> maxima) {
     OX_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Leaders<Real> column = leaders + v * kLanes<Real>;
+      const Maxima<Real> column = maxima + v * kLanes<Real>;
       int32_t slot = windows[0].slot;
       auto best = load(column.values + slot);
       auto index = load(column.indices + slot);
@@ -215,7 +224,7 @@ class Race {
         const auto response = responses[r][v];
         const auto own_index = broadcast<IndexOf<Real>>(windows[r].index);
         if constexpr (kMindNan) {
-          contest(response, own_index, best, index);
+          update_maximum(response, own_index, best, index);
         } else {
           const auto raised = maximum(response, best);
           index = raised > best ? own_index : index;
@@ -238,3 +247,4 @@ class Race {
 };
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

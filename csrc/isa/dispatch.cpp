@@ -1,4 +1,4 @@
-#include "common/isa.h"
+#include "isa/dispatch.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,11 +1,16 @@
 // The backward pass, which touches only the winning windows. Each element of a gradient has one
 // owner, which adds its terms in a fixed order, so the thread count changes no bit.
-#pragma once
+#include <algorithm>
+#include <utility>
+#include <vector>
 
+#include "bag_max/cpu/kernels.h"
 #include "bag_max/cpu/lookahead.h"
 #include "bag_max/cpu/operands.h"
+#include "common/buffer.h"
 #include "isa/vector.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 template <class Real>
@@ -146,6 +151,7 @@ class Backward {
     std::vector<double> carried(bags > kBagsPerCarry ? size : 0), bias_sums(count);
     Winners winners(count, depth);
     for (int64_t first = 0; first < bags; first += kBagsAtOnce) {
+      check_interrupt();
       if (first > 0 && first % kBagsPerCarry == 0) {
         for (int64_t i = 0; i < size; ++i) carried[i] += std::exchange(sums[i], 0);
       }
@@ -260,10 +266,10 @@ void backward_as(const BackwardParams& params, const std::vector<Bag>& bags,
   if (params.grad_x) backward.input_gradient(threads);
 }
 
-inline void backward(const BackwardParams& params, const std::vector<Bag>& bags,
-                     const Threads& threads) {
+void backward(const BackwardParams& params, const std::vector<Bag>& bags, const Threads& threads) {
   (params.dtype == DType::Float64 ? backward_as<double> : backward_as<float>)(params, bags,
                                                                               threads);
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

@@ -1,27 +1,34 @@
-// The forward pass: each thread takes tasks, and screens or races their windows.
-#pragma once
+// The forward pass: each thread takes tasks, and screens or pools their windows.
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <list>
+#include <vector>
 
+#include "bag_max/cpu/kernels.h"
 #include "bag_max/cpu/output.h"
 #include "bag_max/cpu/plan.h"
-#include "bag_max/cpu/race.h"
+#include "bag_max/cpu/pooler.h"
 #include "bag_max/screen/screen.h"
+#include "common/interrupt.h"
 
+OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 template <class Real>
 constexpr bool kScreens = std::is_same_v<Real, float>;
 
-// One thread's scratch space. Queues windows, from as many bags as fit, and races a block at a
+// One thread's scratch space. Queues windows, from as many bags as fit, and pools a block at a
 // time.
 template <class Real>
 class Runner {
  public:
   Runner(const ForwardParams& params, const std::vector<Bag>& bags, const Plan& plan,
-         Race<Real>& race, std::list<Screen>& screens, const Output<Real>& output)
+         Pooler<Real>& pooler, std::list<Screen>& screens, const Output<Real>& output)
       : params_(params),
         bags_(bags),
         plan_(plan),
-        race_(race),
+        pooler_(pooler),
         output_(output),
         reader_(params),
         block_windows_(
@@ -34,7 +41,7 @@ class Runner {
         indices_(block_pieces_ * plan.group_filters),
         staged_(staging_.data()) {
     if constexpr (kScreens<Real>) {
-      for (Screen& screen : screens) screeners_.emplace_back(params, screen, race);
+      for (Screen& screen : screens) screeners_.emplace_back(params, screen, pooler);
     }
   }
 
@@ -61,7 +68,7 @@ class Runner {
     return kTileRows * std::clamp<int64_t>(kBlockBytes / (kTileRows * bytes + 1), 4, 64);
   }
 
-  Leaders<Real> leaders(int64_t slot) const { return {&values_[slot], &indices_[slot]}; }
+  Maxima<Real> maxima(int64_t slot) const { return {&values_[slot], &indices_[slot]}; }
 
   void enter(const Piece& piece) {
     if (int64_t(pieces_.size()) == block_pieces_) finish_pieces();
@@ -73,30 +80,31 @@ class Runner {
     int32_t index = 0;
     if constexpr (kScreens<Real>) {
       for (Screener& screener : screeners_)
-        index = screener.run(bags_[piece.bag], piece, index, begin_, end_, leaders(slot));
+        index = screener.run(bags_[piece.bag], piece, index, begin_, end_, maxima(slot));
     }
     while (index < piece.count) {
-      if (queued_ == block_windows_) race_queued();
+      if (queued_ == block_windows_) pool_queued();
       const int64_t count = std::min(piece.count - index, block_windows_ - queued_);
       const Matrix<Real> rows = reader_.read(bags_[piece.bag], piece.first + index, count, staged_);
       for (int64_t i = 0; i < count; ++i) windows_[queued_++] = {rows[i], slot, index++};
     }
   }
 
-  void race_queued() {
+  void pool_queued() {
+    check_interrupt();
     // A window that enters again ties with itself, and changes nothing.
     for (int64_t i = queued_; i % kTileRows; ++i) windows_[i] = windows_[i - 1];
-    if (queued_) race_.run(windows_.data(), queued_, begin_, end_, leaders(0));
+    if (queued_) pooler_.run(windows_.data(), queued_, begin_, end_, maxima(0));
     queued_ = 0;
     staged_ = staging_.data();
   }
 
   void finish_pieces() {
-    race_queued();
+    pool_queued();
     const int64_t count = end_ - begin_;
     for (size_t p = 0; p < pieces_.size(); ++p) {
       const Piece& piece = pieces_[p];
-      const auto [values, indices] = leaders(p * plan_.group_filters);
+      const auto [values, indices] = maxima(p * plan_.group_filters);
       if (piece.count == params_.windows_in(bags_[piece.bag].length)) {
         output_.write(piece.bag, begin_, count, values, indices);
       } else {
@@ -110,7 +118,7 @@ class Runner {
   const ForwardParams& params_;
   const std::vector<Bag>& bags_;
   const Plan& plan_;
-  Race<Real>& race_;
+  Pooler<Real>& pooler_;
   const Output<Real>& output_;
   const WindowReader<Real> reader_;
   const int64_t block_windows_, block_pieces_;
@@ -121,16 +129,15 @@ class Runner {
 
   int64_t begin_ = 0, end_ = 0;  // the task's filters
   std::vector<Partial<Real>>* partials_ = nullptr;
-  std::vector<Piece> pieces_;  // those whose leaders are not yet written
+  std::vector<Piece> pieces_;  // those whose maxima are not yet written
   int64_t queued_ = 0;
   Real* staged_;
 };
 
-// Each of `products` in turn takes a bag as far as it pays, and the rest is raced in float.
+// Each of `products` in turn takes a bag as far as it pays, and the rest is pooled in float.
 template <class Real>
 ScreenCounts forward_as(const ForwardParams& params, const std::vector<Bag>& bags,
-                        const Threads& threads, const ScreenProducts& products,
-                        float bound_factor) {
+                        const Threads& threads, const ScreenProducts& products) {
   if (params.filters == 0) return {};
   const Output<Real> output(params);
   for (size_t b = 0; b < bags.size(); ++b) {
@@ -139,18 +146,18 @@ ScreenCounts forward_as(const ForwardParams& params, const std::vector<Bag>& bag
   const Plan plan(params, bags, threads, kPanelFilters<Real>);
   if (plan.windows == 0) return {};
 
-  Race<Real> race(params, plan.windows);
+  Pooler<Real> pooler(params, plan.windows);
   std::list<Screen> screens;
   if constexpr (kScreens<Real>) {
     for (const ScreenKernels* product : products) {
       if (product && Screen::pays(params, *product, plan.longest))
-        screens.emplace_back(params, race.filters(), *product, bound_factor);
+        screens.emplace_back(params, pooler.filters(), *product);
     }
   }
   std::vector<std::vector<Partial<Real>>> partials(plan.groups * plan.runs);
   std::atomic<int64_t> screened{0}, recomputed{0};
   plan.threads.share(partials.size(), [&](TaskQueue& queue) {
-    Runner<Real> runner(params, bags, plan, race, screens, output);
+    Runner<Real> runner(params, bags, plan, pooler, screens, output);
     for (int64_t task; queue.pop(task);)
       runner.run(task % plan.runs, task / plan.runs, partials[task]);
     for (const Screener& screener : runner.screeners()) {
@@ -164,7 +171,17 @@ ScreenCounts forward_as(const ForwardParams& params, const std::vector<Bag>& bag
   return {screened, recomputed};
 }
 
-// The instruction set defines `Int16` and `best_screening`.
+// The portable products are slower than floats. Without VNNI, AVX-512's multiply and add take the
+// same two ports as the two float multiply-adds that they replace, and so save nothing.
+inline ScreenProducts best_screening() {
+#if defined(OX_TARGET_AVX512)
+  if (has_vnni()) return {&kScreenKernels<VnniInt8>, &kScreenKernels<VnniInt16>};
+#elif defined(OX_TARGET_AVX2)
+  return {&kScreenKernels<Int16>};
+#endif
+  return {};
+}
+
 inline ScreenProducts choose_screening(ScreenProduct product) {
   switch (product) {
     case ScreenProduct::Best:
@@ -178,10 +195,11 @@ inline ScreenProducts choose_screening(ScreenProduct product) {
   }
 }
 
-inline ScreenCounts forward(const ForwardParams& params, const std::vector<Bag>& bags,
-                            const Threads& threads, const ScreenSettings& settings) {
+ScreenCounts forward(const ForwardParams& params, const std::vector<Bag>& bags,
+                     const Threads& threads, ScreenProduct product) {
   const auto run = params.dtype == DType::Float64 ? forward_as<double> : forward_as<float>;
-  return run(params, bags, threads, choose_screening(settings.product), settings.bound_factor);
+  return run(params, bags, threads, choose_screening(product));
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET

@@ -1,0 +1,75 @@
+// What each instruction set does in its own way. The rest of isa/vector.h is portable.
+#pragma once
+
+#include <cstdint>
+
+#include "isa/target.h"
+
+#if defined(OX_TARGET_AVX2) || defined(OX_TARGET_AVX512)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+OX_BEGIN_TARGET
+namespace ordinal_ext {
+inline namespace OX_ISA {
+
+#if defined(OX_TARGET_AVX512)
+constexpr int kVectorBytes = 64, kVectorRegisters = 32;
+#elif defined(OX_TARGET_AVX2)
+constexpr int kVectorBytes = 32, kVectorRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kVectorRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kVectorRegisters = 16;
+#endif
+
+// `a * b + c`, rounded once where the instruction set can. The compiler never fuses by itself.
+#if defined(OX_TARGET_AVX2) || defined(OX_TARGET_AVX512) || defined(__aarch64__)
+OX_INLINE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+OX_INLINE double multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
+#else
+template <class T>
+OX_INLINE T multiply_add(T a, T b, T c) {
+  return a * b + c;
+}
+#endif
+
+#if defined(OX_TARGET_AVX2) || defined(OX_TARGET_AVX512)
+OX_INLINE __m128 multiply_add(__m128 a, __m128 b, __m128 c) { return _mm_fmadd_ps(a, b, c); }
+OX_INLINE __m128d multiply_add(__m128d a, __m128d b, __m128d c) { return _mm_fmadd_pd(a, b, c); }
+OX_INLINE __m256 multiply_add(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
+OX_INLINE __m256d multiply_add(__m256d a, __m256d b, __m256d c) { return _mm256_fmadd_pd(a, b, c); }
+#elif defined(__aarch64__)
+// GCC tells NEON's vector types from the generic ones that the kernels use.
+using Floats4 = float __attribute__((vector_size(16)));
+using Doubles2 = double __attribute__((vector_size(16)));
+OX_INLINE Floats4 multiply_add(Floats4 a, Floats4 b, Floats4 c) { return vfmaq_f32(c, a, b); }
+OX_INLINE Doubles2 multiply_add(Doubles2 a, Doubles2 b, Doubles2 c) { return vfmaq_f64(c, a, b); }
+#endif
+
+#if defined(OX_TARGET_AVX512)
+OX_INLINE __m512 multiply_add(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
+OX_INLINE __m512d multiply_add(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
+#endif
+
+// `a >= b` for whole vectors of floats, as one bit for each lane.
+#if defined(OX_TARGET_AVX512)
+OX_INLINE uint32_t lanes_at_least(__m512 a, __m512 b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+}
+#elif defined(OX_TARGET_AVX2)
+OX_INLINE uint32_t lanes_at_least(__m256 a, __m256 b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+#else
+template <class V>
+OX_INLINE uint32_t lanes_at_least(V a, V b) {
+  return (a[0] >= b[0]) | (a[1] >= b[1]) << 1 | (a[2] >= b[2]) << 2 | (a[3] >= b[3]) << 3;
+}
+#endif
+
+}  // namespace OX_ISA
+}  // namespace ordinal_ext
+OX_END_TARGET
