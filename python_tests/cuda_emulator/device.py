@@ -33,7 +33,6 @@ class Gpu:
     bags_on_host: bool = True
     capturing: bool = False
     seed: int = 0
-    dropped_barrier: int = 0
 
 
 class Launch(ctypes.Structure):
@@ -77,6 +76,17 @@ def library():
 def begin_op(gpu):
     fields = dataclasses.astuple(gpu)
     library().emulator_begin_op((ctypes.c_int * len(fields))(*fields))
+
+
+@contextlib.contextmanager
+def dropped_barrier(site):
+    """Leaves out the `__syncthreads()` at `site`, such as "common/cuda/scan.cuh:27"."""
+    file, line = site.encode().split(b":")
+    library().emulator_drop_barrier(file, int(line))
+    try:
+        yield
+    finally:
+        library().emulator_drop_barrier(b"", 0)
 
 
 def launches():

@@ -36,12 +36,13 @@ COMPLAINTS = {
 }
 
 
-BARRIERS = {
-    f"{path.name}:{number}": number
-    for path in sorted(device.HERE.parents[1].glob("csrc/**/*.cu*"))
+CSRC = device.HERE.parents[1] / "csrc"
+BARRIERS = [
+    f"{path.relative_to(CSRC)}:{number}"
+    for path in sorted(CSRC.glob("**/*.cu*"))
     for number, line in enumerate(path.read_text().splitlines(), start=1)
     if "__syncthreads();" in line
-}
+]
 
 
 def complaint(fault, seed=0):
@@ -62,17 +63,25 @@ def test_a_fault_is_caught_in_every_order_of_threads(fault):
     assert complaint(Fault.NONE) == ""
 
 
-@pytest.mark.skipif(device.SANITIZED, reason="this build leaves memory to ASan")
-@pytest.mark.parametrize("barrier", BARRIERS)
-def test_dropping_any_barrier_of_the_real_kernels_is_caught(barrier):
-    def step():
-        x, weight = torch.randn(9, 70, 40), torch.randn(128, 40, requires_grad=True)
-        lengths = torch.tensor([70] * 9 + [0] * 99)
+def step():
+    """Passes every barrier of the real kernels."""
+    x, weight = torch.randn(9, 70, 40), torch.randn(128, 40, requires_grad=True)
+    lengths = torch.tensor([70] * 9 + [0] * 99)
+    with device.emulated(multiprocessors=1):
         values = ox.bag_max_conv(x.flatten(0, 1), weight, lengths=lengths)
         ox.adjacent_rank_hinge(values[0], torch.arange(128) % 3, 3).backward()
 
-    dropped = device.emulated(multiprocessors=1, dropped_barrier=BARRIERS[barrier])
-    with dropped, pytest.raises(RuntimeError, match=r"emulator: a .*(races|unset)"):
+
+@pytest.mark.skipif(device.SANITIZED, reason="this build leaves memory to ASan")
+@pytest.mark.parametrize("barrier", BARRIERS)
+def test_dropping_any_barrier_of_the_real_kernels_is_caught(barrier):
+    caught = pytest.raises(RuntimeError, match=r"emulator: a .*(races|unset)")
+    with device.dropped_barrier(barrier), caught:
+        step()
+
+
+def test_the_same_line_of_another_file_drops_no_barrier():
+    with device.dropped_barrier(f"another/{BARRIERS[0]}"):
         step()
 
 

@@ -61,9 +61,12 @@ def test_the_ops_queue_on_the_current_stream_and_do_not_wait(bags, lengths_on):
     stream, awake = torch.cuda.Stream(), torch.cuda.Event()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        # Loading a kernel, or allocating afresh, may wait; a second step does neither.
-        expected = [result.cpu() for result in step(x, weight, lengths, ranks)]
+        # Loading a kernel, or allocating afresh, may wait. Behind a sleep a step cannot reuse its
+        # pinned buffers, so these leave as many as the last step will need.
         late.copy_(late.clone())
+        for _ in range(3):
+            torch.cuda._sleep(2**28)
+            expected = [result.cpu() for result in step(x, weight, lengths, ranks)]
         torch.cuda._sleep(2**31)
         awake.record()
         actual = step(late.copy_(x), weight, lengths, ranks)

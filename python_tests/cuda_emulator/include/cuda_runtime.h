@@ -16,7 +16,7 @@
 
 #define threadIdx (::emulator::place().thread)
 #define blockIdx (::emulator::place().block)
-#define __syncthreads() ::emulator::block_barrier(__LINE__)
+#define __syncthreads() ::emulator::block_barrier(__FILE__, __LINE__)
 
 // These cannot be macros, since a launch's configuration has members of the same names.
 template <emulator::Index emulator::Place::* kWhich>

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace emulator {
@@ -18,8 +19,7 @@ struct Gpu {
   int tensor_cores;
   int bags_on_host;  // whether offsets and lengths count as the host's memory
   int capturing;
-  int seed;             // of the order in which blocks, warps and lanes run
-  int dropped_barrier;  // the line of a `__syncthreads()` to leave out, or 0
+  int seed;  // of the order in which blocks, warps and lanes run
 };
 
 // Mirrored by `Launch` in device.py.
@@ -28,7 +28,14 @@ struct Launch {
   uint64_t blocks, threads, shared_bytes;
 };
 
+// A line of source. The file is named as the compiler found it.
+struct Site {
+  std::string_view file;
+  int line;
+};
+
 extern Gpu gpu;
+extern Site dropped_barrier;  // a `__syncthreads()` to leave out, by the end of its file's name
 extern std::vector<Launch> launches;  // of the current op
 
 struct Index {
@@ -48,7 +55,7 @@ void run_grid(const Launch& launch, void (*body)(const void*), const void* param
 [[gnu::const]] void* shared_memory();
 [[gnu::const]] bool has_tensor_cores();
 
-void block_barrier(int line);
+void block_barrier(const char* file, int line);
 
 // A lane's operands for an instruction that the warp executes together, and then its results.
 struct Registers {

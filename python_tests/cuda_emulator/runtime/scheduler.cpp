@@ -15,6 +15,7 @@
 
 namespace emulator {
 
+Site dropped_barrier;
 Gpu gpu;
 std::vector<Launch> launches;
 
@@ -32,7 +33,7 @@ struct Copy {
 struct Thread {
   std::unique_ptr<Fiber> fiber;
   State state;
-  int barrier_line;
+  Site barrier;
   WarpInstruction instruction;
   std::vector<Copy> copies;
   size_t committed_groups;
@@ -82,13 +83,19 @@ std::vector<unsigned> shuffled(unsigned count, std::minstd_rand& random) {
   return order;
 }
 
+bool same_site(Site a, Site b) {
+  const size_t shared_end = std::min(a.file.size(), b.file.size());
+  return a.line == b.line &&
+         a.file.substr(a.file.size() - shared_end) == b.file.substr(b.file.size() - shared_end);
+}
+
 // One of the threads in `state`, or null. If there is one, all must wait at the same place.
 const Thread* waiting(const Thread* begin, const Thread* end, State state, const char* where) {
   const Thread* first = std::find_if(begin, end, [&](auto& other) { return other.state == state; });
   if (first == end) return nullptr;
   const bool together = std::all_of(begin, end, [&](const Thread& other) {
     return other.state == state &&
-           (state == State::AtBarrier ? other.barrier_line == first->barrier_line
+           (state == State::AtBarrier ? same_site(other.barrier, first->barrier)
                                       : other.instruction == first->instruction);
   });
   if (together || !assertion_message.empty()) return first;
@@ -170,9 +177,9 @@ Place place() { return here; }
 void* shared_memory() { return shared; }
 bool has_tensor_cores() { return gpu.tensor_cores; }
 
-void block_barrier(int line) {
-  if (line == gpu.dropped_barrier) return;
-  running().barrier_line = line;
+void block_barrier(const char* file, int line) {
+  if (same_site({file, line}, dropped_barrier)) return;
+  running().barrier = {file, line};
   yield(State::AtBarrier);
 }
 

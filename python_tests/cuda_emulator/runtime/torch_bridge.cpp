@@ -45,6 +45,11 @@ AOTITorchError torch_get_mutable_data_ptr(AtenTensorHandle tensor, void** data) 
   emulator::memory::remove_all();
 }
 
+// The caller keeps `file` alive. Line 0 drops nothing.
+[[gnu::visibility("default")]] void emulator_drop_barrier(const char* file, int line) {
+  emulator::dropped_barrier = {file, line};
+}
+
 [[gnu::visibility("default")]] bool emulator_outputs_are_set() {
   return emulator::memory::outputs_are_set();
 }
