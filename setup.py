@@ -135,6 +135,7 @@ def cuda_extension(toolkit: Toolkit) -> Extension:
     host = [
         "binding/cuda",
         "binding/bag_max",
+        "binding/bag_rows",
         "binding/rank_hinge",
         "binding/tensors",
         "bag_max/bags",

@@ -2,8 +2,9 @@
 
 from ordinal_ext import metrics, nn
 from ordinal_ext._native import __version__, build_info
-from ordinal_ext.ops.bag_max import bag_max_conv
+from ordinal_ext.ops.bag_max import bag_max_conv, bag_topk_conv
 from ordinal_ext.ops.cnnpor_loss import cnnpor_loss
+from ordinal_ext.ops.maxsim import maxsim
 from ordinal_ext.ops.pos_at_top_loss import pos_at_top_loss
 from ordinal_ext.ops.rank_hinge import adjacent_rank_hinge
 from ordinal_ext.ops.top_push import solve_top_push
@@ -14,8 +15,10 @@ __all__ = [
     "__version__",
     "adjacent_rank_hinge",
     "bag_max_conv",
+    "bag_topk_conv",
     "build_info",
     "cnnpor_loss",
+    "maxsim",
     "metrics",
     "nn",
     "pos_at_top_loss",

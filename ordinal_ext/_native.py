@@ -94,7 +94,15 @@ def _refuse_cuda(*_: object) -> NoReturn:
 
 _CUDA_ARCHS, _CUDA_LACK = _load_cuda()
 if _CUDA_LACK:
-    for _op in ("rank_hinge", "bag_pool", "bag_pool_backward", "bag_max", "bag_max_backward"):
+    for _op in (
+        "rank_hinge",
+        "bag_pool",
+        "bag_pool_backward",
+        "bag_max",
+        "bag_max_backward",
+        "mask_rows",
+        "batch_rows",
+    ):
         torch.library.impl(f"ordinal_ext::{_op}", "CUDA", _refuse_cuda)
 
 use_isa(os.environ.get("ORDINAL_EXT_ISA") or _ISAS[-1])

@@ -5,6 +5,7 @@ functions of the same names in `ordinal_ext`.
 """
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -112,32 +113,96 @@ def bag_max_conv(
     offsets: Tensor | None = None,
     activation: str | None = None,
     return_indices: bool = False,
+    **options: Any,
+) -> Tensor | tuple[Tensor, Tensor]:
+    options |= {"lengths": lengths, "offsets": offsets, "activation": activation}
+    values, indices = bag_topk_conv(x, weight, bias, k=1, return_indices=True, **options)
+    return (values[..., 0], indices[..., 0]) if return_indices else values[..., 0]
+
+
+def bag_topk_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    k: int,
+    lengths: Tensor | None = None,
+    offsets: Tensor | None = None,
+    mask: Tensor | None = None,
+    batch: Tensor | None = None,
+    num_bags: int | None = None,
+    padding: int = 0,
+    activation: str | None = None,
+    return_indices: bool = False,
+    allow_tf32: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     real = torch.promote_types(x.dtype, torch.float32)
     filters = (weight if weight.dim() == 3 else weight[:, :, None]).to(real)
     count, _, window = filters.shape
-    values = [filters.flatten()[:0].view(0, count)]
-    indices = [torch.empty(0, count, dtype=torch.int64, device=x.device)]
-    for bag in _split_bags(x.to(real), lengths, offsets):
+    nothing = x.flatten()[:0].sum() + filters.flatten()[:0].sum()  # keeps empty bags in the graph
+    values = [nothing.expand(0, count, k)]
+    indices = [torch.empty(0, count, k, dtype=torch.int64, device=x.device)]
+    for bag, rows in _split_bags(x.to(real), lengths, offsets, mask, batch, num_bags):
         if len(bag) == 0:
-            values.append(filters.new_zeros(1, count))
-            indices.append(indices[0].new_full((1, count), -1))
+            values.append(filters.new_zeros(1, count, k))
+            indices.append(indices[0].new_full((1, count, k), -1))
             continue
-        windows = F.pad(bag, (0, 0, 0, max(window - len(bag), 0))).unfold(0, window, 1)
-        # `max` takes the first NaN or the first maximum, and gives it the whole gradient.
-        best, winner = (windows.flatten(1) @ filters.flatten(1).T).max(dim=0, keepdim=True)
+        bag = F.pad(bag, (0, 0, padding, max(padding, window - len(bag) - padding)))
+        responses = bag.unfold(0, window, 1).flatten(1) @ filters.flatten(1).T
+        # Both put NaN first, and then the first of equal responses. `max` is far quicker.
+        best, winners = (
+            responses.max(dim=0, keepdim=True)
+            if k == 1
+            else responses.sort(dim=0, descending=True, stable=True)
+        )
+        best, winners = best[:k], winners[:k]
         best = best if bias is None else best + bias.to(real)
-        values.append(best if activation is None else getattr(torch, activation)(best))
-        indices.append(winner)
+        best = best if activation is None else getattr(torch, activation)(best)
+        winners = winners if rows is None or padding else rows[winners]
+        values.append(F.pad(best.T, (0, k - len(best)))[None])
+        indices.append(F.pad(winners.T, (0, k - len(best)), value=-1)[None])
     pooled = torch.cat(values).to(x.dtype)
     return (pooled, torch.cat(indices)) if return_indices else pooled
 
 
-def _split_bags(x: Tensor, lengths: Tensor | None, offsets: Tensor | None) -> list[Tensor]:
-    if offsets is not None:
-        lengths = offsets.diff()
+def _split_bags(
+    x: Tensor,
+    lengths: Tensor | None,
+    offsets: Tensor | None,
+    mask: Tensor | None,
+    batch: Tensor | None,
+    num_bags: int | None,
+) -> list[tuple[Tensor, Tensor | None]]:
+    """Each bag and, where indices count the rows of x, the numbers of its rows."""
+    if mask is not None:
+        return [(bag[kept], kept.nonzero()[:, 0]) for bag, kept in zip(x, mask.bool(), strict=True)]
+    if batch is not None:
+        count = max(batch.tolist(), default=-1) + 1 if num_bags is None else num_bags
+        members = ((batch.long() == b).nonzero()[:, 0] for b in range(count))
+        return [(x[rows], rows) for rows in members]
+    lengths = lengths if offsets is None else offsets.diff()
     if lengths is None:
-        return list(x.unbind())
+        return [(bag, None) for bag in x]
     if x.dim() == 3:
-        return [bag[:length] for bag, length in zip(x, lengths.tolist(), strict=True)]
-    return list(x.split(lengths.tolist())) if len(lengths) else []
+        return [(bag[:length], None) for bag, length in zip(x, lengths.tolist(), strict=True)]
+    return [(bag, None) for bag in x.split(lengths.tolist())] if len(lengths) else []
+
+
+def maxsim(
+    queries: Tensor,
+    documents: Tensor,
+    *,
+    query_mask: Tensor | None = None,
+    document_mask: Tensor | None = None,
+    allow_tf32: bool = False,
+) -> Tensor:
+    real = torch.promote_types(queries.dtype, torch.float32)
+    queries, documents, own = queries.to(real), documents.to(real), documents.dim() == 4
+    scores = [queries.new_empty(0, documents.shape[-3])]
+    for q, query in enumerate(queries):
+        rows = query if query_mask is None else query[query_mask[q].bool()]
+        mask = document_mask[q] if own and document_mask is not None else document_mask
+        maxima = bag_max_conv(documents[q] if own else documents, rows, mask=mask)
+        assert isinstance(maxima, Tensor)
+        scores.append(maxima.sum(1)[None])
+    return torch.cat(scores)

@@ -3,7 +3,9 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "bag_max/cpu.h"
+#include "bag_rows/cpu.h"
 #include "binding/bag_max.h"
+#include "binding/bag_rows.h"
 #include "binding/rank_hinge.h"
 #include "rank_hinge/cpu.h"
 
@@ -34,6 +36,13 @@ struct BagsOnCpu {
   }
 };
 
+struct BagRowsOnCpu {
+  template <class Params>
+  static void run(const Tensor&, const Params& params) {
+    bag_rows::list_on_cpu(params);
+  }
+};
+
 }  // namespace
 
 // Exported programs store these schemas: an argument may only be added last, with a default.
@@ -44,12 +53,14 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
       "bool mean, bool bridge_gaps, int ignore_index) -> (Tensor, Tensor)");
   library.def(
       "bag_pool(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
-      "Tensor? order, int padding, int activation, int? top, int groups, bool wide, "
+      "Tensor? order, int padding, int activation, int? top, SymInt groups, bool wide, "
       "bool allow_tf32) -> (Tensor, Tensor, Tensor)");
   library.def(
       "bag_pool_backward(Tensor grad_values, Tensor? values, Tensor indices, Tensor x, "
-      "Tensor weight, Tensor table, Tensor? order, int padding, int activation, int groups, "
+      "Tensor weight, Tensor table, Tensor? order, int padding, int activation, SymInt groups, "
       "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)");
+  library.def("mask_rows(Tensor mask) -> (Tensor, Tensor)");
+  library.def("batch_rows(Tensor batch, SymInt num_bags) -> (Tensor, Tensor)");
   library.def(
       "bag_max(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
       "int padding, int activation) -> (Tensor, Tensor)");
@@ -62,6 +73,7 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, library) {
   library.impl("rank_hinge", TORCH_BOX(&rank_hinge_cpu));
   BagMaxOps<BagsOnCpu>::implement(library);
+  BagRowsOps<BagRowsOnCpu>::implement(library);
 }
 
 }  // namespace ordinal_ext::binding

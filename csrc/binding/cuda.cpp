@@ -4,7 +4,9 @@
 #include <torch/csrc/stable/library.h>
 
 #include "bag_max/bags.h"
+#include "bag_rows/cuda.h"
 #include "binding/bag_max.h"
+#include "binding/bag_rows.h"
 #include "binding/cuda_device.h"
 #include "binding/rank_hinge.h"
 #include "common/check.h"
@@ -83,11 +85,20 @@ struct BagsOnCuda {
   }
 };
 
+struct BagRowsOnCuda {
+  template <class Params>
+  static void run(const Tensor& input, const Params& params) {
+    DeviceCall device(input);
+    cuda::list_bag_rows(params, device.context());
+  }
+};
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CUDA, library) {
   library.impl("rank_hinge", TORCH_BOX(&rank_hinge_cuda));
   BagMaxOps<BagsOnCuda>::implement(library);
+  BagRowsOps<BagRowsOnCuda>::implement(library);
 }
 
 }  // namespace ordinal_ext::binding

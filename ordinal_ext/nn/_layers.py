@@ -1,31 +1,25 @@
 """The two models' layers."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ordinal_ext.ops._arguments import check_at_least, check_choice
-from ordinal_ext.ops.bag_max import ACTIVATIONS, padded_bag_max_conv
+from ordinal_ext.ops._bags.pooling import ACTIVATIONS, check_k, pool_bags
+from ordinal_ext.ops._bags.tracing import refuse_script
+
+Layer = TypeVar("Layer", bound="_BagConv")
 
 
-class BagMaxConv(nn.Module):
-    """A `Conv1d` and a maximum over each bag's rows, fused: see `bag_max_conv`.
-
-    The parameters have `Conv1d`'s names, shapes and initialisation, so its `state_dict` loads. The
-    input has its features last, unlike `Conv1d`'s.
-
-    Args:
-        in_features: The features of a row.
-        filters: The features of the output.
-        window: The rows that a filter sees at once.
-        padding: Zero rows added at both ends of each bag, unless it is empty. Indices count them.
-        activation: `None`, `"relu"`, `"tanh"` or `"sigmoid"`.
-        bias: Whether to learn a bias.
-    """
+class _BagConv(nn.Module):
+    """A convolution and a pooling over each bag's rows, fused."""
 
     bias: nn.Parameter | None
+    k: int | None = None
+    allow_tf32 = False  # for the pickles that lack it
+    __prepare_scriptable__ = refuse_script
 
     def __init__(
         self,
@@ -36,42 +30,78 @@ class BagMaxConv(nn.Module):
         padding: int = 0,
         activation: str | None = None,
         bias: bool = True,
+        allow_tf32: bool = False,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_choice("activation", activation, ACTIVATIONS)
+        check_choice("allow_tf32", allow_tf32, (False, True))
         self.in_features = check_at_least("in_features", in_features, 1)
         self.filters = check_at_least("filters", filters, 1)
         self.window = check_at_least("window", window, 1)
         self.padding = check_at_least("padding", padding, 0)
         self.activation = activation
+        self.allow_tf32 = allow_tf32
         weight = torch.empty(filters, in_features, window, device=device, dtype=dtype)
         self.weight = nn.Parameter(weight)
         self.register_parameter("bias", nn.Parameter(weight.new_empty(filters)) if bias else None)
         self.reset_parameters()
 
     @classmethod
-    def from_conv1d(cls, conv: nn.Conv1d, *, activation: str | None = None) -> "BagMaxConv":
-        """A layer with `conv`'s settings and copies of its parameters."""
+    def from_conv1d(
+        cls: type[Layer],
+        conv: nn.Conv1d,
+        *,
+        activation: str | None = None,
+        share: bool = False,
+        **settings: Any,
+    ) -> Layer:
+        """A layer with `conv`'s sizes and padding, and copies of its parameters.
+
+        With `share` it has the parameters themselves. `settings` are the constructor's others, such
+        as `allow_tf32`.
+        """
         if not isinstance(conv, nn.Conv1d):
             raise TypeError(f"conv must be a Conv1d, but is a {type(conv).__name__}")
         for name, plain in (("stride", (1,)), ("dilation", (1,)), ("groups", 1)):
             if getattr(conv, name) != plain:
                 raise ValueError(f"conv has {name}={getattr(conv, name)}, but only 1 is supported")
-        layer = cls(
-            conv.in_channels,
-            conv.out_channels,
-            window=conv.kernel_size[0],
-            padding=_zero_padding(conv),
-            activation=activation,
-            bias=conv.bias is not None,
-            device="meta",  # draws no random numbers
-        )
-        for name, source in (("weight", conv.weight), ("bias", conv.bias)):
-            if source is not None:
-                setattr(layer, name, nn.Parameter(source.detach().clone(), source.requires_grad))
-        return layer.train(conv.training)
+        sizes = conv.in_channels, conv.out_channels
+        windows = {"window": conv.kernel_size[0], "padding": _zero_padding(conv)}
+        return cls._from(conv, share, *sizes, activation=activation, **windows, **settings)
+
+    @classmethod
+    def from_linear(
+        cls: type[Layer],
+        linear: nn.Linear,
+        *,
+        activation: str | None = None,
+        share: bool = False,
+        **settings: Any,
+    ) -> Layer:
+        """Like `from_conv1d`, with a window of one row. A shared weight stays `[m, d]`."""
+        if not isinstance(linear, nn.Linear):
+            raise TypeError(f"linear must be a Linear, but is a {type(linear).__name__}")
+        sizes = linear.in_features, linear.out_features
+        return cls._from(linear, share, *sizes, activation=activation, window=1, **settings)
+
+    @classmethod
+    def _from(
+        cls: type[Layer], source: nn.Conv1d | nn.Linear, share: bool, *sizes: int, **settings: Any
+    ) -> Layer:
+        check_choice("share", share, (False, True))
+        # On the meta device it draws no random numbers.
+        layer = cls(*sizes, bias=source.bias is not None, device="meta", **settings)
+        for name, unset in list(layer.named_parameters()):
+            value = getattr(source, name)
+            if not share:
+                copy = value.detach().reshape(unset.shape).clone()
+                value = nn.Parameter(copy, value.requires_grad)
+            elif not isinstance(value, nn.Parameter):
+                raise ValueError(f"share=True needs a Parameter, but the layer computes its {name}")
+            setattr(layer, name, value)
+        return layer.train(source.training)
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.in_features * self.window)
@@ -85,24 +115,50 @@ class BagMaxConv(nn.Module):
         lengths: Tensor | None = None,
         offsets: Tensor | None = None,
         return_indices: bool = False,
+        *,
+        mask: Tensor | None = None,
+        batch: Tensor | None = None,
+        num_bags: int | None = None,
     ) -> Any:
-        """The values `[B, filters]`, or those and the indices, for any layout of `bag_max_conv`."""
-        values, indices = padded_bag_max_conv(
-            x,
-            self.weight,
-            self.bias,
-            lengths=lengths,
-            offsets=offsets,
-            activation=self.activation,
-            padding=self.padding,
-        )
-        return (values, indices) if return_indices else values
+        """The values, or those and the indices, for any layout of `bag_max_conv`."""
+        layout = lengths, offsets, mask, batch, num_bags
+        options = self.k, self.padding, self.activation, return_indices, self.allow_tf32
+        return pool_bags(x, self.weight, self.bias, layout, *options)
 
     def extra_repr(self) -> str:
         return (
             f"{self.in_features}, {self.filters}, window={self.window}, padding={self.padding}, "
             f"activation={self.activation!r}, bias={self.bias is not None}"
+            + (", allow_tf32=True" if self.allow_tf32 else "")
         )
+
+
+class BagMaxConv(_BagConv):
+    """A `Conv1d` and a maximum over each bag's rows, fused: see `bag_max_conv`.
+
+    The parameters have `Conv1d`'s names, shapes and initialisation, so its `state_dict` loads. The
+    input has its features last, unlike `Conv1d`'s. The output is `[B, filters]`.
+
+    Args:
+        in_features: The features of a row.
+        filters: The features of the output.
+        window: The rows that a filter sees at once.
+        padding: Zero rows added at both ends of each bag, unless it is empty. Indices count them.
+        activation: `None`, `"relu"`, `"tanh"` or `"sigmoid"`.
+        bias: Whether to learn a bias.
+        allow_tf32: Let a GPU multiply float32 in TF32.
+    """
+
+
+class BagTopKConv(_BagConv):
+    """`BagMaxConv` with each filter's `k` highest responses, `[B, filters, k]`: `bag_topk_conv`."""
+
+    def __init__(self, in_features: int, filters: int, *, k: int, **settings: Any) -> None:
+        super().__init__(in_features, filters, **settings)
+        self.k = check_k(k)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, k={self.k}"
 
 
 def _zero_padding(conv: nn.Conv1d) -> int:

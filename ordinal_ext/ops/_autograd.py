@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.jit._trace import is_tracing
 
 Outputs = tuple[Tensor, ...]
+Dims = tuple[int | None, ...]  # for each input or output, its dimension of samples under `vmap`
 
 
 def differentiable(
@@ -15,12 +17,15 @@ def differentiable(
     fake: Callable[..., Outputs],
     setup_context: Callable[..., None],
     backward: Callable[..., tuple[Tensor | None, ...]],
+    vmap: Callable[..., tuple[Outputs, Dims]] | None = None,
 ) -> Callable[..., Outputs]:
     """Register the op's fake, vmap and autograd rules, and return the function that calls it.
 
     No one mechanism serves every mode. Compiled and exported programs must hold the op itself, or
     they lose its backward; `torch.func` accepts only a Function with `setup_context`; and a plain
     Function has the least overhead, which is most of the time of a small call.
+
+    `vmap(call, samples, dims, *inputs)` gives the outputs and their dims. By default it is a loop.
     """
     op = getattr(torch.ops.ordinal_ext, name).default
     torch.library.register_fake(op, fake)
@@ -37,7 +42,7 @@ def differentiable(
         return outputs
 
     def call(*inputs: Any) -> Outputs:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or is_tracing():
             function = op
         elif torch._C._are_functorch_transforms_active():
             function = transformable.apply
@@ -46,24 +51,30 @@ def differentiable(
         outputs: Outputs = function(*inputs)
         return outputs
 
-    def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Outputs, Any]:
-        def sample(pick: Callable[..., Tensor], *arguments: int) -> list[Any]:
-            pairs = zip(inputs, in_dims, strict=True)
-            return [x if dim is None else pick(x, dim, *arguments) for x, dim in pairs]
-
-        if info.batch_size == 0:  # nothing to run, but the outputs still have shapes
-            outputs = tuple(y.new_empty(0, *y.shape) for y in fake(*sample(torch.sum)))
-        else:
-            results = [call(*sample(torch.select, i)) for i in range(info.batch_size)]
-            outputs = tuple(torch.stack(output) for output in zip(*results, strict=True))
+    def batched(info: Any, dims: Dims, *inputs: Any) -> tuple[Outputs, Dims]:
+        if info.batch_size > 0:
+            return (vmap or _each_in_turn)(call, info.batch_size, dims, *inputs)
+        # Nothing to run, but the outputs still have shapes.
+        sample = [x if dim is None else x.sum(dim) for x, dim in zip(inputs, dims, strict=True)]
+        outputs = tuple(y.new_empty(0, *y.shape) for y in fake(*sample))
         return outputs, (0,) * len(outputs)
 
-    torch.library.register_vmap(op, vmap)
+    torch.library.register_vmap(op, batched)
     plain = _function(name, forward=run_and_save, backward=backward)
     transformable = _function(
-        name, forward=run, setup_context=setup_context, backward=backward, vmap=vmap
+        name, forward=run, setup_context=setup_context, backward=backward, vmap=batched
     )
     return call
+
+
+def _each_in_turn(
+    call: Callable[..., Outputs], samples: int, dims: Dims, *inputs: Any
+) -> tuple[Outputs, Dims]:
+    # One `unbind`, because each `select` would have a gradient the size of all samples.
+    pairs = zip(inputs, dims, strict=True)
+    columns = [[x] * samples if dim is None else x.unbind(dim) for x, dim in pairs]
+    outputs = tuple(map(torch.stack, zip(*map(call, *columns), strict=True)))
+    return outputs, (0,) * len(outputs)
 
 
 def _function(op_name: str, **methods: Callable[..., Any]) -> Any:

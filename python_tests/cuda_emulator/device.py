@@ -16,7 +16,15 @@ from filelock import FileLock
 import ordinal_ext  # noqa: F401 (defines the ops)
 
 HERE = Path(__file__).parent
-OPS = ("rank_hinge", "bag_pool", "bag_pool_backward", "bag_max", "bag_max_backward")
+OPS = (
+    "rank_hinge",
+    "bag_pool",
+    "bag_pool_backward",
+    "bag_max",
+    "bag_max_backward",
+    "mask_rows",
+    "batch_rows",
+)
 # `make test-sanitized` preloads ASan, which takes the place of the emulator's own memory checks.
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 

@@ -83,7 +83,7 @@ def test_ranks_out_of_range(backend, ranks, message):
         ({"bias": torch.zeros(2)}, r"bias.*\[3\].*\[2\]"),
         ({"bias": torch.zeros(3).half()}, "bias is float16"),
         ({"bias": 1.0}, "bias.*float"),
-        ({"lengths": None}, "needs lengths or offsets"),
+        ({"lengths": None}, "needs lengths.* offsets"),
         ({"lengths": [2, 3]}, "lengths.*list"),
         ({"lengths": T([2.0, 3.0])}, "lengths.*float32"),
         ({"lengths": T([[2, 3]])}, r"lengths.*\[1, 2\]"),

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 
 import ordinal_ext as ox
 from ordinal_ext import reference
-from ordinal_ext.ops.bag_max import padded_bag_max_conv
 from python_tests.ops.compare import FLOATS, NAN, assert_all_equal, assert_equal
 
 
@@ -103,11 +102,6 @@ def test_padding_is_zero_rows_at_both_ends(backend, seed):
     x, weight, bias, lengths = problem(400 + seed, exact=True, dtype=FLOATS[seed % 4])
     padding = 1 + seed % 3
 
-    def native(*floats, lengths, return_indices):
-        return padded_bag_max_conv(
-            *floats, lengths=lengths, offsets=None, activation=None, padding=padding
-        )
-
     def explicit(x, *floats, lengths, return_indices):
         bags = [
             F.pad(bag, (0, 0, padding, padding)) if len(bag) else bag
@@ -117,7 +111,7 @@ def test_padding_is_zero_rows_at_both_ends(backend, seed):
         return reference.bag_max_conv(torch.cat(bags), *floats, lengths=longer, return_indices=True)
 
     inputs = backend, x, weight, bias, lengths
-    assert_all_equal(run(*inputs, function=native), run(*inputs, function=explicit))
+    assert_all_equal(run(*inputs, padding=padding), run(*inputs, function=explicit))
 
 
 def test_gradients_reach_a_jagged_tensor_but_not_its_holes(backend):

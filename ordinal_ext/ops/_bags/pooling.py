@@ -1,0 +1,73 @@
+"""From the users' arguments to one call of the native op."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ordinal_ext.ops._arguments import check_choice, check_integer, check_tensor
+from ordinal_ext.ops._bags import layouts, native, tracing
+
+ACTIVATIONS = (None, "relu", "tanh", "sigmoid")  # in the order of the C++ enum
+_MAX_K = 64
+
+
+def check_k(k: Any) -> int:
+    number = check_integer("k", k)
+    if not 1 <= number <= _MAX_K:
+        raise ValueError(f"k is {k}, but must be in the range 1..{_MAX_K}")
+    return number
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """Autocast's own rule, which leaves float64 and integers alone."""
+    device = "cuda" if tensor.is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device) or tensor.is_meta:
+        return tensor
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(torch.get_autocast_dtype(device)) if eligible else tensor
+
+
+def pool_bags(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    layout: layouts.Layout,
+    k: int | None = None,
+    padding: int = 0,
+    activation: str | None = None,
+    return_indices: bool = False,
+    allow_tf32: bool = False,
+    *,
+    groups: int = 1,
+    wide: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`bag_topk_conv`, or without `k` `bag_max_conv`.
+
+    The bags and the filters divide into `groups` equal runs, and each run of bags meets only its
+    own filters. With `wide`, half precision gives float32 values.
+    """
+    check_tensor("weight", weight)
+    if bias is not None:
+        check_tensor("bias", bias)
+        bias = autocast(bias)
+    padding = check_integer("padding", padding)
+    check_choice("activation", activation, ACTIVATIONS)
+    check_choice("return_indices", return_indices, (False, True))
+    check_choice("allow_tf32", allow_tf32, (False, True))
+    x, offsets, lengths, order = layouts.resolve(x, *layout)
+    if return_indices and padding and order is not None:
+        raise ValueError(
+            f"padding is {padding}, so a window can start at no row of x: with mask or batch it "
+            "cannot go with return_indices"
+        )
+
+    inputs = autocast(x), autocast(weight), bias, offsets, lengths, order, padding
+    if tracing.to_onnx():
+        values, indices = tracing.bag_pool(*inputs, activation, k, groups, wide)
+    else:
+        code = ACTIVATIONS.index(activation)
+        values, indices, _ = native.bag_pool(*inputs, code, k, groups, wide, bool(allow_tf32))
+    if not return_indices:
+        return values
+    return values, indices if order is None else layouts.rows_at(indices, order, offsets)
