@@ -60,8 +60,8 @@ build: $(VENV)/.installed
 		{ $(BIN)/python setup.py -q build_ext --inplace && touch build/.built; }
 
 bench: build
-	$(BIN)/python benchmarks/bag_max_conv.py
-	$(BIN)/python benchmarks/adjacent_rank_hinge.py
+	$(BIN)/python -m benchmarks.bag_max_conv
+	$(BIN)/python -m benchmarks.adjacent_rank_hinge
 
 clean:
 	rm -rf build dist ordinal_ext/*.so

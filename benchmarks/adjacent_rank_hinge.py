@@ -5,12 +5,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import harness
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 import ordinal_ext as ox
+from benchmarks import harness
 
 NUM_RANKS = 8
 MARGIN = 1.0
@@ -58,7 +58,7 @@ def sort_once(scores: Tensor, ranks: Tensor) -> Tensor:
 PEERS = {dense: 2**12, dense_by_rank: 2**14, sort_by_rank: 2**31, sort_once: 2**31}
 
 
-def measure(size: int, options: argparse.Namespace) -> dict[str, Any]:
+def build(size: int, options: argparse.Namespace) -> harness.Case:
     device, dtype = harness.configure(options)
     scores = torch.randn(size, device=device, dtype=dtype, requires_grad=True)
     ranks = torch.randint(NUM_RANKS, (size,), device=device)
@@ -77,19 +77,20 @@ def measure(size: int, options: argparse.Namespace) -> dict[str, Any]:
         if size <= most
     }
     expected = step(sort_by_rank)
-    for name, way in ways.items():
-        for actual, exact in zip(step(way), expected, strict=True):
-            harness.check_close(name, actual, exact, max(1e-4, torch.finfo(dtype).eps))
-    return harness.compare(
-        f"N={size}", {name: partial(step, way) for name, way in ways.items()}, options
-    )
+
+    def check(_: str, results: tuple[Tensor, Tensor]) -> None:
+        for actual, exact in zip(results, expected, strict=True):
+            harness.check_close(actual, exact, max(1e-4, torch.finfo(dtype).eps))
+
+    return harness.Case({name: partial(step, way) for name, way in ways.items()}, check)
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--sizes", nargs="+", type=int, default=[96, 1024, 2**14, 2**20])
     options = parser.parse_args()
-    harness.report((measure(size, options) for size in options.sizes), options)
+    cases = {("hinge", str(size)): partial(build, size, options) for size in options.sizes}
+    harness.run(cases, options)
 
 
 if __name__ == "__main__":

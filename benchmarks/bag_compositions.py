@@ -32,21 +32,58 @@ def _respond(x: Tensor, weight: Tensor) -> Tensor:
     return _windows(x, weight.shape[2]) @ _filters(weight).T
 
 
-def has_onednn(x: Tensor) -> bool:
+def _has_onednn(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
-def onednn_respond(x: Tensor, weight: Tensor) -> Tensor:
+def _onednn_respond(x: Tensor, weight: Tensor) -> Tensor:
     """`_respond` as a channels-last convolution. MKL, behind `@`, is slow on AMD's AVX-512."""
     image, kernels = x[None, :, None].permute(0, 3, 1, 2), weight[..., None]
     responses = torch.mkldnn_convolution(image, kernels, None, (0, 0), (1, 1), (1, 1), 1)
     return responses.permute(0, 2, 3, 1).flatten(0, 2)
 
 
+def _has_product(x: Tensor) -> bool:
+    """Without the processor's help, a product in half precision is far slower than in float32."""
+    if not x.is_cpu or x.itemsize > 2:
+        return True
+    onednn, brain = torch.ops.mkldnn, x.dtype == torch.bfloat16
+    return onednn._is_mkldnn_bf16_supported() if brain else onednn._is_mkldnn_fp16_supported()
+
+
+def bare_products(x: Tensor, weight: Tensor) -> dict[str, Callable[[], Tensor]]:
+    """The responses alone, with no maximum and no gradient. `torch.mm` has a ready buffer."""
+    if not _has_product(x):
+        x, weight = x.float(), weight.float()
+    windows, filters = _windows(x, weight.shape[2]).contiguous(), _filters(weight).T
+    responses = x.new_empty(len(windows), len(weight))
+    found = {"bare torch.mm": partial(torch.mm, windows, filters, out=responses)}
+    if _has_onednn(x):
+        found["bare oneDNN product"] = partial(_onednn_respond, x, weight)
+    return found
+
+
 def compositions(
     x: Tensor, lengths: Tensor, window: int, *, compiled: bool = False
 ) -> dict[str, Composition]:
     """Each composition, for the packed bags `x`, none of which is empty."""
+    if compiled:
+        torch.compiler.reset()
+    found = _compositions(x, lengths, window, compiled) if _has_product(x) else {}
+    if x.is_cpu and x.itemsize == 2:
+        for name, way in _compositions(x.float(), lengths, window, compiled).items():
+            pool = partial(_in_float32, way.pool)
+            found[f"{name}, float32"] = Composition(way.x.to(x.dtype), pool)
+    return found
+
+
+def _in_float32(pool: Callable[[Tensor, Tensor], Tensor], x: Tensor, weight: Tensor) -> Tensor:
+    return pool(x.float(), weight.float()).to(x.dtype)
+
+
+def _compositions(
+    x: Tensor, lengths: Tensor, window: int, compiled: bool
+) -> dict[str, Composition]:
     bags = [
         F.pad(bag, (0, 0, 0, max(window - len(bag), 0)))
         for bag in x.detach().split(lengths.tolist())
@@ -120,14 +157,13 @@ def compositions(
         "argmax by bag + gather": Composition(packed, argmax_gather_by_bag),
         "padded max": Composition(padded, padded_max),
     }
-    if has_onednn(x):
+    if _has_onednn(x):
         for name in ("embedding_bag", "argmax + gather", "argmax by bag + gather"):
-            pool = partial(found[name].pool, respond=onednn_respond)
+            pool = partial(found[name].pool, respond=_onednn_respond)
             found[f"{name}, oneDNN"] = Composition(packed, pool)
     if window > 1:
         found["Conv1d + max"] = Composition(padded.mT.contiguous(), conv1d_max)
     if compiled:
-        torch.compiler.reset()
         found["padded max, compiled"] = Composition(
             padded, torch.compile(padded_max, dynamic=False)
         )

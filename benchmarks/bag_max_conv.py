@@ -1,56 +1,87 @@
-"""`bag_max_conv`, forward plus the weight gradient, against every PyTorch composition."""
+"""`bag_max_conv` against every PyTorch composition, and beside the bare product within it."""
 
 import argparse
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
 
-import harness
 import torch
-from bag_compositions import Composition, compositions
-from bag_shapes import CONVOLUTIONS, MAIN, SHAPES
 from torch import Tensor
 
 import ordinal_ext as ox
+from benchmarks import harness
+from benchmarks.bag_compositions import Composition, bare_products, compositions
+from benchmarks.bag_shapes import MAIN, SHAPES
 from ordinal_ext import reference
 
+GRADIENTS = {"forward": 0, "weight": 1, "both": 2}  # how many, of the weight and then x
 
-def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
-    device, dtype = harness.configure(options)
-    x, weight, lengths = SHAPES[name].draw()
-    x, weight, lengths = (
-        x.to(device, dtype),
-        weight.to(device, dtype).requires_grad_(),
-        lengths.to(device),
+
+@lru_cache(maxsize=1)
+def draw(shape: str, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    x, weight, lengths = SHAPES[shape].draw()
+    return x.to(device, dtype), weight.to(device, dtype), lengths.to(device)
+
+
+def least_work(x: Tensor, weight: Tensor, lengths: Tensor, gradients: int) -> harness.Work:
+    windows = int((lengths - weight.shape[2]).clamp_min(0).sum()) + len(lengths)
+    results = len(lengths) * len(weight) * x.itemsize
+    return harness.Work(
+        flops=2 * weight.numel() * (windows + gradients * len(lengths)),
+        bytes=x.nbytes + weight.nbytes + results + sum((weight.nbytes, x.nbytes)[:gradients]),
     )
+
+
+def build(shape: str, gradients: int, options: argparse.Namespace) -> harness.Case:
+    device, dtype = harness.configure(options)
+    x, weight, lengths = draw(shape, device, dtype)
     upstream = torch.randn(len(lengths), len(weight), device=device, dtype=dtype)
 
     def step(way: Composition) -> tuple[Tensor, ...]:
-        values = way.pool(way.x.requires_grad_(options.input_grad), weight)
-        wanted = (weight, way.x) if options.input_grad else (weight,)
-        return values.detach(), *torch.autograd.grad(values, wanted, upstream)
+        wanted = [weight.requires_grad_(gradients > 0), way.x.requires_grad_(gradients > 1)]
+        values = way.pool(way.x, weight)
+        found = torch.autograd.grad(values, wanted[:gradients], upstream) if gradients else ()
+        return values.detach(), *found
 
-    ways = {harness.OURS: Composition(x, partial(ox.bag_max_conv, lengths=lengths))}
+    with harness.without_tf32():
+        expected = step(Composition(x, partial(reference.bag_max_conv, lengths=lengths)))
+    exact = dtype.itemsize > 2 and not options.allow_tf32
+
+    def check(name: str, results: tuple[Tensor, ...]) -> None:
+        harness.check_close(results[0], expected[0], 50 * torch.finfo(dtype).eps if exact else 0.02)
+        # Peers lay x out in their own ways. Rounding before the max gives some filters other rows.
+        compared = len(results) if name == harness.OURS else 2
+        same_rows = exact or (name == harness.OURS and not options.allow_tf32)
+        for gradient, wanted in zip(results[1:compared], expected[1:], strict=False):
+            harness.check_close(gradient, wanted, 0.03 if same_rows else 0.5)
+
+    precision = {"allow_tf32": True} if options.allow_tf32 else {}
+    ways = {harness.OURS: Composition(x, partial(ox.bag_max_conv, lengths=lengths, **precision))}
     ways |= compositions(x, lengths, weight.shape[2], compiled=not options.no_compile)
-
-    expected = step(Composition(x, partial(reference.bag_max_conv, lengths=lengths)))
-    rounding = 50 * torch.finfo(dtype).eps if dtype.itemsize > 2 else 0.02
-    for way_name, way in ways.items():
-        values, *gradients = step(way)
-        harness.check_close(way_name, values, expected[0], rounding)
-        # Peers lay x out in their own ways, and in half precision they round before the max.
-        checked = len(gradients) if way_name == harness.OURS else int(dtype.itemsize > 2)
-        for gradient, exact in zip(gradients[:checked], expected[1:], strict=False):
-            harness.check_close(f"the gradient of {way_name}", gradient, exact, 0.03)
-    return harness.compare(name, {key: partial(step, way) for key, way in ways.items()}, options)
+    return harness.Case(
+        {name: partial(step, way) for name, way in ways.items()},
+        check,
+        yardsticks=bare_products(x.detach(), weight.detach()),
+        work=least_work(x, weight, lengths, gradients),
+    )
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=[*MAIN, *CONVOLUTIONS])
-    parser.add_argument("--input-grad", action="store_true", help="also the gradient of x")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(MAIN))
+    parser.add_argument(
+        "--gradients",
+        nargs="+",
+        choices=GRADIENTS,
+        default=["weight", "both"],
+        help="the forward pass alone, with the weight's gradient, or with that of x too",
+    )
     parser.add_argument("--no-compile", action="store_true", help="skip the torch.compile peer")
     options = parser.parse_args()
-    harness.report((measure(name, options) for name in options.shapes), options)
+    cases = {
+        (gradients, shape): partial(build, shape, GRADIENTS[gradients], options)
+        for shape in options.shapes
+        for gradients in options.gradients
+    }
+    harness.run(cases, options)
 
 
 if __name__ == "__main__":

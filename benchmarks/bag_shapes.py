@@ -45,5 +45,13 @@ OTHERS = {
     "retrieval-ragged": Shape(1000, 30, 300, 128, 32),
     "tiny-bags": Shape(20_000, 1, 4, 64, 64),
     "small-batch": Shape(8, 5, 30, 300, 100, window=3),
+    "short-wide": Shape(300, 28, 49, 512, 256),
+    "seven-tokens": Shape(1, 7, 7, 768, 30_522),
 }
-SHAPES = MAIN | CONVOLUTIONS | OTHERS
+# Of the size that people run on a GPU.
+LARGE = {
+    "splade": Shape(32, 256, 256, 768, 30_522),
+    "reranking": Shape(2000, 100, 300, 128, 1024),
+    "point-clouds": Shape(128, 2048, 2048, 128, 1024),
+}
+SHAPES = MAIN | CONVOLUTIONS | OTHERS | LARGE

@@ -1,8 +1,7 @@
 """The forward pass of `bag_max_conv` against the bare float32 matrix product that it contains.
 
-Run as `python -m benchmarks.screening`. Beside `torch.mm` into a ready buffer it times oneDNN's
-product, the op with screening off, and on the retrieval shapes `maxsim-cpu`, if the `bench` group
-is installed. The `real-*` inputs need `[vision]` and the Caltech photos.
+It also times the op with screening off, and on the retrieval shapes `maxsim-cpu`, if the `bench`
+group is installed. The `real-*` inputs need `[vision]` and the Caltech photos.
 """
 
 import argparse
@@ -17,7 +16,7 @@ from torch import Tensor
 
 import ordinal_ext as ox
 from benchmarks import harness
-from benchmarks.bag_compositions import has_onednn, onednn_respond
+from benchmarks.bag_compositions import bare_products
 from benchmarks.bag_shapes import SHAPES
 from ordinal_ext import _native
 
@@ -73,56 +72,35 @@ def maxsim(x: Tensor, filters: Tensor, lengths: Tensor) -> Callable[[], Any]:
     )
 
 
-def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
+def build(name: str, options: argparse.Namespace) -> harness.Case:
     harness.configure(options)
     x, weight, lengths = INPUTS[name]()
-    filters, responses = weight[..., 0], torch.empty(len(x), len(weight))
+    filters = weight[..., 0]
 
     def pool(product: str) -> tuple[Tensor, Tensor]:
         _native.use_screening(product)
         return ox.bag_max_conv(x, weight, lengths=lengths, return_indices=True)
 
-    contenders = {
-        harness.OURS: partial(pool, "best"),
-        "screening off": partial(pool, "off"),
-        "torch.mm": partial(torch.mm, x, filters.T, out=responses),
-    }
-    if has_onednn(x):
-        contenders["oneDNN"] = partial(onednn_respond, x, weight)
+    products, yardsticks = bare_products(x, weight), {"screening off": partial(pool, "off")}
     plain = pool("off")
-    maxima = [bag.amax(0) for bag in contenders["torch.mm"]().split(lengths.tolist())]
-    harness.check_close("screening off", plain[0], torch.stack(maxima), 1e-5)
+    maxima = [bag.amax(0) for bag in products["bare torch.mm"]().split(lengths.tolist())]
+    harness.check_close(plain[0], torch.stack(maxima), 1e-5)
     if name in MAXSIM_INPUTS and find_spec("maxsim_cpu"):
-        contenders["maxsim-cpu"] = maxsim(x, filters, lengths)
-        harness.check_close(
-            "maxsim-cpu", torch.as_tensor(contenders["maxsim-cpu"]()), plain[0].sum(1), 1e-3
-        )
+        yardsticks["maxsim-cpu"] = maxsim(x, filters, lengths)
+        harness.check_close(torch.as_tensor(yardsticks["maxsim-cpu"]()), plain[0].sum(1), 1e-3)
 
     # The share of responses computed in float does not depend on the processor.
     in_float = {}
     for product in ("best", "int16", "portable-int8"):
         _native._C.take_screen_counts()
         if not all(map(torch.equal, pool(product), plain)):
-            raise SystemExit(f"screening with the {product} product changed a result")
+            raise ValueError(f"screening with the {product} product changed a result")
         screened, recomputed = _native._C.take_screen_counts()
-        in_float[product] = round(1 - (screened - recomputed) / responses.numel(), 5)
+        in_float[product] = round(1 - (screened - recomputed) / (len(x) * len(weight)), 5)
 
-    seconds = harness.time_side_by_side(contenders, options.rounds)
-    ratios = {
-        key: round(value / seconds[harness.OURS], 3)
-        for key, value in seconds.items()
-        if key != harness.OURS
-    }
-    against = ", ".join(f"{ratio:.2f}× against {key}" for key, ratio in ratios.items())
-    shares = f"{in_float['int16']:.2%} (16-bit), {in_float['portable-int8']:.2%} (8-bit)"
-    print(f"{name}: {seconds[harness.OURS] * 1e3:.1f} ms, {against}; in float {shares}", flush=True)
-    return {
-        "case": name,
-        "ratio": ratios["torch.mm"],
-        "ratios": ratios,
-        "ms": {key: round(value * 1e3, 3) for key, value in seconds.items()},
-        "share_in_float": in_float,
-    }
+    print(f"\n{name}: the shares in float are {in_float}", flush=True)
+    contenders = {harness.OURS: partial(pool, "best"), **products}
+    return harness.Case(contenders, yardsticks=yardsticks, notes={"share_in_float": in_float})
 
 
 def main() -> None:
@@ -135,7 +113,8 @@ def main() -> None:
         "OPENBLAS_NUM_THREADS",
     ):  # maxsim-cpu's
         os.environ[variable] = str(options.threads)
-    harness.report((measure(name, options) for name in options.inputs), options)
+    cases = {("forward", name): partial(build, name, options) for name in options.inputs}
+    harness.run(cases, options)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,8 @@
-"""What `bag_max_conv` gains from more threads, as a share of what `torch.mm` gains.
-
-Run as `python -m benchmarks.thread_scaling`. The op runs forward plus the weight gradient.
-"""
+"""What `bag_max_conv` with its weight gradient gains from more threads, beside `torch.mm`."""
 
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -20,7 +16,7 @@ def on_threads(threads: int, call: Callable[[], object]) -> None:
     call()
 
 
-def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
+def build(name: str, options: argparse.Namespace) -> harness.Case:
     x, weight, lengths = SHAPES[name].draw()
     upstream, responses = torch.randn(len(lengths), len(weight)), torch.empty(len(x), len(weight))
     product = partial(torch.mm, x, weight[..., 0].clone().T, out=responses)
@@ -29,23 +25,16 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     def step() -> None:
         torch.autograd.grad(ox.bag_max_conv(x, weight, lengths=lengths), weight, upstream)
 
-    calls = {harness.OURS: step, "torch.mm": product}
-    contenders = {
-        f"{key} on {threads}": partial(on_threads, threads, call)
-        for key, call in calls.items()
-        for threads in (1, options.threads)
-    }
-    seconds = harness.time_side_by_side(contenders, options.rounds)
-    gains = {
-        key: round(seconds[f"{key} on 1"] / seconds[f"{key} on {options.threads}"], 3)
-        for key in calls
-    }
-    ratio = gains[harness.OURS] / gains["torch.mm"]
-    print(
-        f"{name}: gains {gains[harness.OURS]:.2f}×, and torch.mm {gains['torch.mm']:.2f}×",
-        flush=True,
+    return harness.Case(
+        {
+            harness.OURS: partial(on_threads, options.threads, step),
+            "one thread": partial(on_threads, 1, step),
+        },
+        yardsticks={
+            "torch.mm": partial(on_threads, options.threads, product),
+            "torch.mm, one thread": partial(on_threads, 1, product),
+        },
     )
-    return {"case": name, "ratio": round(ratio, 3), "gains": gains}
 
 
 def main() -> None:
@@ -53,7 +42,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=[*MAIN, "one-bag"])
     parser.set_defaults(threads=2)
     options = parser.parse_args()
-    harness.report((measure(name, options) for name in options.shapes), options)
+    harness.run({("gain", name): partial(build, name, options) for name in options.shapes}, options)
 
 
 if __name__ == "__main__":

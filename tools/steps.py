@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ class Step:
     environment: dict[str, str] = field(default_factory=dict)
     json_option: bool = False  # whether it writes a result to the path after `--json`
     cannot_run: str | None = None  # what it prints on a machine that it does not support
+    required: bool = True  # whether the whole fails with it
 
 
 class _Running:
@@ -50,6 +52,7 @@ class _Running:
         lines, kept = output.splitlines(), 5 if status in ("passed", "skipped") else 75
         return {
             "status": status,
+            "required": self.step.required,
             "seconds": round(time.monotonic() - self.started, 1),
             "output": lines if len(lines) <= 2 * kept else [*lines[:kept], "...", *lines[-kept:]],
             "result": json.loads(self.result.read_text()) if self.result.exists() else None,
@@ -57,7 +60,13 @@ class _Running:
 
 
 class Steps:
-    def __init__(self, environment: dict[str, str], time_limit: float) -> None:
+    def __init__(
+        self,
+        environment: dict[str, str],
+        time_limit: float,
+        after_each: Callable[["Steps"], None] = lambda _: None,
+    ) -> None:
+        self.after_each = after_each
         self.records: dict[str, dict[str, Any]] = {}
         self.environment = environment
         self.deadline = time.monotonic() + time_limit
@@ -79,13 +88,15 @@ class Steps:
                         self._note(running.step.name, running.record())
 
     def skip(self, name: str, reason: str) -> None:
-        self._note(name, {"status": "skipped", "seconds": 0, "output": [reason]})
+        self._note(name, {"status": "skipped", "required": False, "seconds": 0, "output": [reason]})
 
     def passed(self) -> bool:
-        return all(record["status"] in ("passed", "skipped") for record in self.records.values())
+        required = (record for record in self.records.values() if record["required"])
+        return all(record["status"] in ("passed", "skipped") for record in required)
 
     def _note(self, name: str, record: dict[str, Any]) -> None:
         self.records[name] = record
         details = [] if record["status"] == "passed" else record["output"]
         heading = f"{name}: {record['status']} ({record['seconds']} s)"
         print(heading, *details, sep="\n    ", flush=True)
+        self.after_each(self)

@@ -1,11 +1,14 @@
 """How `make gpu-check` takes what goes wrong. Its rehearsal is in test_installs.py."""
 
+import json
 import sys
+from argparse import Namespace
+from functools import partial
 
 import pytest
 
-from tools import gpu_check
-from tools.steps import Step, Steps
+from tools import gpu_check, gpu_speed
+from tools.steps import ROOT, Step, Steps
 
 
 def statuses(steps):
@@ -39,8 +42,36 @@ def test_a_step_that_fails_or_hangs_is_recorded_and_the_rest_go_on():
 )
 def test_the_sanitizers_verdicts(tmp_path, script, status):
     sanitizer = tmp_path / "compute-sanitizer"
-    sanitizer.write_text(f"#!/bin/sh\n{script}")
+    sanitizer.write_text(
+        f'#!/bin/sh\ntest "$3 $4" = "--kernel-name kns=ordinal_ext" && {{ {script}; }}'
+    )
     sanitizer.chmod(0o755)
     steps = Steps({}, time_limit=1000)
     steps.run(*gpu_check.sanitizer_steps(str(sanitizer)), share=1)
     assert list(statuses(steps).values()) == [status] * 3
+
+
+BROKEN_PEERS = """
+import time, torch
+torch.segment_reduce = lambda *_, **__: time.sleep(1000)
+torch.nn.functional.embedding_bag = None
+"""
+
+
+def test_peers_that_fail_and_hang_still_leave_a_full_report(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BROKEN_PEERS)
+    (bags,) = [one for one in gpu_speed.BENCHMARKS if one.name == "bags, float32"]
+    monkeypatch.setattr(gpu_speed, "BENCHMARKS", [bags])
+    monkeypatch.setattr(gpu_speed, "PATIENCE", 4)
+    options = Namespace(report=tmp_path / "report.json", rehearse=True, parts=["speed"])
+    environment = {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    steps = Steps(environment, 1000, partial(gpu_check.write_report, options))
+    gpu_speed.measure_speed(steps, "cpu")
+
+    assert steps.passed()
+    report = json.loads(options.report.read_text())
+    assert not report["passed"]  # until the last step has ended
+    assert list(report["speed"]) == ["bags, float32: weight", "bags, float32: both"]
+    for speed in report["speed"].values():
+        assert speed["eager"] > 0
+        assert {"embedding_bag", "segment_reduce"} <= set(speed["unavailable"])

@@ -169,5 +169,6 @@ def test_every_step_of_gpu_check_that_needs_no_gpu(checkout, from_wheel, tmp_pat
     report = json.loads(path.read_text())
     skipped = [name for name, step in report["steps"].items() if step["status"] != "passed"]
     assert skipped == ["compute-sanitizer"]
-    assert all(speed["measured"] > 0 for speed in report["speed"].values())
+    assert all(speed["eager"] > 0 for speed in report["speed"].values())
+    assert not any(speed["unavailable"] for speed in report["speed"].values())
     assert "sm_90" in "".join(report["steps"]["doctor"]["output"])

@@ -1,0 +1,50 @@
+"""Times calls by turns, so that noise falls on all of them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+
+Call = Callable[[], object]
+Turn = Callable[[str, Callable[[], float]], float | None]
+
+_SAMPLE_SECONDS = 0.02  # short calls are repeated until one sample takes this long
+_HOPELESS = 4  # a peer this many times slower than the fastest peer is timed no further
+
+
+def host_seconds(call: Call) -> float:
+    """One sample of the seconds that a call takes, by the host's clock."""
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < _SAMPLE_SECONDS:
+        call()
+        calls += 1
+    return elapsed / calls
+
+
+def time_by_turns(
+    calls: Mapping[str, Call],
+    rounds: int,
+    clock: Callable[[Call], float],
+    turn: Turn,
+    peers: Collection[str] = (),
+) -> dict[str, float]:
+    """The median seconds of each warm call. One whose `turn` gives None is left out."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    hopeless: set[str] = set()
+    for _ in range(rounds):
+        for name in [name for name in samples if name not in hopeless]:
+            seconds = turn(name, partial(clock, calls[name]))
+            if seconds is None:
+                del samples[name]
+            else:
+                samples[name].append(seconds)
+        best = {name: min(samples[name]) for name in samples if name in peers}
+        hopeless = {name for name in best if best[name] > _HOPELESS * min(best.values())}
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def time_side_by_side(calls: Mapping[str, Call], rounds: int = 9) -> dict[str, float]:
+    """The median seconds of each call on the CPU, for calls that are trusted to end."""
+    for call in calls.values():
+        call()
+    return time_by_turns(calls, rounds, host_seconds, lambda _, sample: sample())
