@@ -1,6 +1,6 @@
 """Fused PyTorch kernels for ordered grades, and for the top of a ranked list of bags."""
 
-from ordinal_ext import metrics, nn
+from ordinal_ext import metrics, nn, reference
 from ordinal_ext._native import __version__, build_info
 from ordinal_ext.ops.bag_max import bag_max_conv, bag_topk_conv
 from ordinal_ext.ops.cnnpor_loss import cnnpor_loss
@@ -22,5 +22,6 @@ __all__ = [
     "metrics",
     "nn",
     "pos_at_top_loss",
+    "reference",
     "solve_top_push",
 ]

@@ -66,9 +66,9 @@ def read_data_for(model: Model, arguments: Namespace, *, labelled: bool) -> Exam
 
 
 def _schema_of(model: Model, path: Path) -> Schema:
-    if model._schema is not None:
+    if model.inputs_.schema is not None:
         try:
-            return Schema.from_json(model._schema)
+            return Schema.from_json(model.inputs_.schema)
         except ValueError as error:
             raise ValueError(f"{path}: {error}; train the model again") from None
     names = [str(name) for name in getattr(model, "feature_names_in_", ())]

@@ -50,10 +50,11 @@ def predict(model: Model, examples: Examples) -> Predictions:
         probabilities[:, [classes.index(grade) for grade in model.classes_.tolist()]] = seen
         return GradePredictions(classes, labels, rank_scores, probabilities)
     tasks = _tasks_of(model)
-    scores = model.decision_function(examples.inputs).reshape(len(examples), len(tasks))
+    labels, scores = model.predict_all(examples.inputs)
+    scores = scores.reshape(len(examples), len(tasks))
     return BagPredictions(
         classes,
-        model.predict(examples.inputs),
+        labels,
         dict(zip(tasks, scores.T, strict=True)),
         dict(zip(tasks, model.threshold_.tolist(), strict=True)),
     )

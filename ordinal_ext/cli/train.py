@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> None:
     with process_group(arguments.device):
         model.fit(examples.inputs, examples.labels, validation_data=validation_data)
     if process_rank() == 0:
-        model._schema = examples.schema.to_json()
+        model.inputs_.schema = examples.schema.to_json()
         model.save(arguments.out)
         has_one_task = arguments.kind == "convmpt" and len(examples.classes) == 2
         positive = f"; {quote(examples.classes[1])} is the positive class" if has_one_task else ""

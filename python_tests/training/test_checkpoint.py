@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from ordinal_ext.training import CNNPOR, _checkpoint, load
+from ordinal_ext.training import CNNPOR, load
+from ordinal_ext.training.engine.checkpoint import Checkpoint
 from python_tests.training import samples
 from python_tests.training.processes import in_processes
 from python_tests.training.samples import JOBS, job, same_weights
@@ -65,14 +66,14 @@ def test_checkpoints_change_nothing_and_a_finished_run_is_not_trained_again(
 ):
     plain = fit(name, patience=3)
     assert same_weights(fit(name, patience=3, checkpoint=tmp_path), plain)
-    monkeypatch.setattr(_checkpoint.Checkpoint, "save", None)
+    monkeypatch.setattr(Checkpoint, "save", None)
     again = fit(name, patience=3, checkpoint=str(tmp_path), verbose=True)
     assert same_weights(again, plain)
     assert again.history_ == plain.history_
 
 
 def test_an_unseeded_run_goes_on_with_its_first_seed(tmp_path, monkeypatch):
-    save = _checkpoint.Checkpoint.save
+    save = Checkpoint.save
 
     def save_then_stop(*arguments):
         save(*arguments)
@@ -80,7 +81,7 @@ def test_an_unseeded_run_goes_on_with_its_first_seed(tmp_path, monkeypatch):
 
     np.random.seed(5)
     with monkeypatch.context() as patch:
-        patch.setattr(_checkpoint.Checkpoint, "save", save_then_stop)
+        patch.setattr(Checkpoint, "save", save_then_stop)
         with pytest.raises(KeyboardInterrupt):
             fit("grades", random_state=None, checkpoint=tmp_path)
     resumed = fit("grades", random_state=None, checkpoint=tmp_path)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ordinal_ext.training import CNNPOR, _inputs, load
+from ordinal_ext.training import CNNPOR, load, loader
 from python_tests.training.samples import graded_images, graded_photos, same_weights
 
 
@@ -52,7 +52,7 @@ def test_arrays_of_another_size_need_image_size():
 def test_reading_photos_again_each_epoch_gives_the_same_model(tmp_path, monkeypatch, num_workers):
     photos = graded_photos(tmp_path)
     kept = quick(epochs=2).fit(*photos)
-    monkeypatch.setattr(_inputs, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(loader, "RESIDENT_BYTES", 0)
     assert same_weights(quick(epochs=2, num_workers=num_workers).fit(*photos), kept)
     assert not same_weights(quick(epochs=2, augment=False).fit(*photos), kept)
 

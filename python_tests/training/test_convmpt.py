@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from ordinal_ext import pos_at_top_loss, solve_top_push
-from ordinal_ext.training import ConvMPT, _pooling, _top_push
+from ordinal_ext.training import ConvMPT, packing
+from ordinal_ext.training.convmpt import pooling, solvers
 from python_tests.training.samples import planted_bags, same_weights, saved_bags
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -103,17 +104,17 @@ def test_works_in_searches_and_pickles(model):
 
 
 def test_files_read_again_each_round_give_the_same_model(solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(_pooling, "_CHUNK_VALUES", 500)
+    monkeypatch.setattr(packing, "CHUNK_VALUES", 500)
     settings = {"solver": solver, "max_iter": 8, "batch_size": 32}
     in_memory = quick(**settings).fit(BAGS, Y)
-    monkeypatch.setattr(_pooling, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(pooling, "RESIDENT_BYTES", 0)
     assert same_weights(quick(**settings).fit(saved_bags(tmp_path, BAGS), Y), in_memory)
     assert not same_weights(quick(**settings, random_state=1).fit(BAGS, Y), in_memory)
 
 
 def test_files_are_read_a_chunk_at_a_time(solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(_pooling, "_CHUNK_VALUES", 10_000)
-    monkeypatch.setattr(_pooling, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(packing, "CHUNK_VALUES", 10_000)
+    monkeypatch.setattr(pooling, "RESIDENT_BYTES", 0)
     paths = saved_bags(tmp_path, [np.tile(bag, (400, 1)) for bag in BAGS])
     quick(solver=solver).fit(BAGS, Y)  # So that first-use imports are not counted.
     tracemalloc.start()
@@ -138,7 +139,7 @@ def test_frames_are_matched_by_name():
 
 def test_every_minibatch_has_a_lone_positive_and_the_last_top_negatives(monkeypatch):
     y = (np.arange(90) == 1).astype(int)
-    steps, pool = [], _pooling.PooledBags.pool
+    steps, pool = [], pooling.PooledBags.pool
 
     def watched(self, which):
         features = pool(self, which)
@@ -146,7 +147,7 @@ def test_every_minibatch_has_a_lone_positive_and_the_last_top_negatives(monkeypa
         steps.append(dict(zip(which.tolist(), scores.tolist(), strict=True)))
         return features
 
-    monkeypatch.setattr(_pooling.PooledBags, "pool", watched)
+    monkeypatch.setattr(pooling.PooledBags, "pool", watched)
     quick(solver="minibatch", batch_size=8, top_k=2, max_iter=3).fit(BAGS, y)
     batches = [step for step in steps if len(step) < 90]
     assert len(batches) == 36
@@ -171,7 +172,7 @@ def test_recovers_from_a_start_inside_the_negatives_hull(solver, monkeypatch):
     bags[y == 1, 0, :2] = 2.1
     model = quick(solver=solver, filters=8, max_iter=40, batch_size=200)
     assert model.fit(bags, y).score(bags, y) > 0.7
-    monkeypatch.setattr(_top_push, "_RESCUE_LEAD", -np.inf)
+    monkeypatch.setattr(solvers, "_RESCUE_LEAD", -np.inf)
     with pytest.warns(ConvergenceWarning, match="collapsed"):
         model.fit(bags, y)
 
@@ -218,3 +219,14 @@ def test_faults_in_use_are_named(model):
         model.score(BAGS, Y * 2)
     with pytest.raises(ValueError, match="one class"):
         model.score(BAGS, Y * 0)
+
+
+def test_the_rescue_of_many_filters_solves_a_system_between_the_bags(monkeypatch):
+    features = torch.randn(30, 1100, dtype=torch.float64, generator=torch.manual_seed(0))
+    positive = torch.arange(30)[:, None] % 3 == torch.arange(3)
+    sizes, solve = [], torch.linalg.solve
+    monkeypatch.setattr(torch.linalg, "solve", lambda a, b: sizes.append(len(a)) or solve(a, b))
+    between_bags = solvers._discriminants(features, positive)
+    monkeypatch.setattr(solvers, "_FEW_FILTERS", 2000)
+    torch.testing.assert_close(between_bags, solvers._discriminants(features, positive))
+    assert sizes == [30, 1100]

@@ -3,7 +3,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from ordinal_ext.training import ConvMPT, _pooling
+from ordinal_ext.training import ConvMPT
+from ordinal_ext.training.convmpt.network import BagNetwork
+from ordinal_ext.training.convmpt.pooling import PooledBags
 from python_tests.training.processes import in_processes
 from python_tests.training.samples import job, planted_bags, same_weights
 
@@ -50,8 +52,8 @@ def test_every_process_ends_with_one_model_even_with_no_seed_or_no_bag(tmp_path)
 
 
 def count_pooled_bags():
-    pooled, forward = [], _pooling.BagNetwork.forward
-    _pooling.BagNetwork.forward = lambda s, x, n: pooled.append(len(n)) or forward(s, x, n)
+    pooled, forward = [], BagNetwork.forward
+    BagNetwork.forward = lambda s, x, n: pooled.append(len(n)) or forward(s, x, n)
     ConvMPT(max_iter=2).fit(*planted_bags(count=91)[:2])
     return max(pooled)
 
@@ -82,7 +84,7 @@ def fail_in_the_second_process():
         raise MemoryError("the second process failed")
 
     if dist.get_rank() == 1:
-        _pooling.PooledBags._descend = fail
+        PooledBags._descend = fail
     return fit("dual")
 
 

@@ -1,7 +1,9 @@
 import copy
 import json
 import pickle
+import pickletools
 import random
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,9 @@ import safetensors.torch
 import torch
 from sklearn.exceptions import NotFittedError
 
-from ordinal_ext.training import CNNPOR, ConvMPT, _archive, load
+from ordinal_ext.training import CNNPOR, ConvMPT, load
+from ordinal_ext.training.engine import archive
+from ordinal_ext.training.engine.settings import integer, setting
 from python_tests.training import samples
 
 FIXTURES = Path(__file__).parent / "format_1"
@@ -53,19 +57,22 @@ def outputs(model, inputs):
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name, (model, inputs, y) in CASES.items():
-        model.fit(inputs, y, validation_data=(inputs, y))._schema = {"label": name}
+        model.fit(inputs, y, validation_data=(inputs, y)).inputs_.schema = {"label": name}
         model.save(folder / name)
     return folder
 
 
 def take_apart(path):
     with safetensors.safe_open(path, "pt") as file:
-        facts = json.loads(file.metadata()["ordinal_ext"])
-    return facts, safetensors.torch.load(path.read_bytes())
+        header = json.loads(file.metadata()["ordinal_ext"])
+    return header, safetensors.torch.load(path.read_bytes())
 
 
-def put_together(path, facts, tensors):
-    path.write_bytes(safetensors.torch.save(tensors, {"ordinal_ext": json.dumps(facts)}))
+def put_together(path, header, tensors):
+    """With the checksum right, so that the loader must look."""
+    if type(header.get("format_version")) is int:
+        header["sha256"] = archive.checksum(header, tensors)
+    path.write_bytes(safetensors.torch.save(tensors, {"ordinal_ext": json.dumps(header)}))
     return path
 
 
@@ -96,6 +103,35 @@ def test_files_of_format_1_open_and_predict_as_they_did(name, tmp_path):
     assert labels.tolist() == expected["labels"]
     for found, wanted in zip(numbers, expected["numbers"], strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_pickle_names_only_the_public_class(saved, name):
+    model, inputs, _ = CASES[name]
+    content = pickle.dumps(model)
+    words = {word for _, word, _ in pickletools.genops(content) if isinstance(word, str)}
+    assert {word for word in words if "ordinal_ext" in word} == {"ordinal_ext.training"}
+    for ours, theirs in zip(
+        outputs(pickle.loads(content), inputs), outputs(model, inputs), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_a_setting_that_a_stored_model_lacks_takes_its_released_value(saved, tmp_path, monkeypatch):
+    @dataclass(kw_only=True, eq=False, repr=False)
+    class Later(ConvMPT):
+        depth: int = setting(2, integer(1), "layers", released=1)
+
+    content = pickle.dumps(pusher(checkpoint=tmp_path).fit(BAGS, BAG_Y))
+    monkeypatch.setattr("ordinal_ext.training.ConvMPT", Later)
+    assert (Later().depth, load(saved / "dual").depth, pickle.loads(content).depth) == (2, 1, 1)
+    resumed = pickle.loads(content).fit(BAGS, BAG_Y)
+    with pytest.raises(ValueError, match="other settings: depth"):
+        resumed.set_params(depth=2).fit(BAGS, BAG_Y)
+    resumed.save(tmp_path / "later")
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match=r"setting 'depth' is unknown.*newer ordinal-ext"):
+        load(tmp_path / "later")
 
 
 def test_a_model_on_the_users_module_needs_that_module(saved, tmp_path):
@@ -137,6 +173,7 @@ def test_truncated_altered_and_foreign_files_are_named(saved, tmp_path):
         (whole[:100], "truncated"),
         (b"", "truncated"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
+        (whole.replace(b"relu", b"tanh"), "checksum"),
         (pickle.dumps(CASES["dual"][0]), "not a safetensors file"),
         (safetensors.torch.save({"weight": torch.ones(1)}), "ordinal-ext did not write it"),
     ]:
@@ -151,7 +188,7 @@ def test_truncated_altered_and_foreign_files_are_named(saved, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("flags", {"format_version": 2}, "format_version 2.*newer ordinal-ext"),
+        ("flags", {"format_version": 3}, "format_version 3.*newer ordinal-ext"),
         ("flags", {"shape": [10**12]}, "exceed 268,435,456"),
         ("flags", {"shape": [10**8]}, "does not fit its tensors"),
         ("frozen", {"features": 10**8}, "does not fit its backbone"),
@@ -159,26 +196,25 @@ def test_truncated_altered_and_foreign_files_are_named(saved, tmp_path):
     ],
 )
 def test_declared_versions_and_sizes_are_checked(saved, tmp_path, name, change, message):
-    facts, tensors = take_apart(saved / name)
-    (facts if "format_version" in change else facts["architecture"]).update(change)
+    header, tensors = take_apart(saved / name)
+    (header if "format_version" in change else header["architecture"]).update(change)
     with pytest.raises(ValueError, match=message):
-        load(put_together(tmp_path / "model", facts, tensors))
+        load(put_together(tmp_path / "model", header, tensors))
 
 
 ODD_VALUES = [None, True, -1, 0, 3, 2**31, 10**30, 0.5, float("nan"), "", "mlp", "photos", "O"]
 ODD_VALUES += [[], {}, [[]], [1, 1], ["a", 1], [3, 10**6, 10**6], {"a": 1}]
 
 
-def mutate(rng, facts, tensors):
-    """Change one field or tensor, and keep the checksum right so that the loader must look."""
+def mutate(rng, header, tensors):
+    """Change one field or tensor."""
     if rng.random() < 0.25:
         name = rng.choice(sorted(tensors))
         tensor = tensors.pop(name)
         others = [tensor[:0], tensor[:1], tensor[None], tensor.half(), tensor * torch.nan]
         tensors[rng.choice([name] * 5 + ["other"])] = rng.choice(others).contiguous()
-        facts["sha256"] = _archive.digest_named(tensors)
         return
-    node, key = facts, rng.choice(sorted(facts))
+    node, key = header, rng.choice(sorted(header))
     while isinstance(node[key], dict | list) and node[key] and rng.random() < 0.8:
         node = node[key]
         key = rng.choice(sorted(node) if isinstance(node, dict) else range(len(node)))
@@ -194,9 +230,9 @@ def test_fuzzed_files_work_or_raise_value_error(saved, tmp_path, name):
     original, whole = take_apart(saved / name), (saved / name).read_bytes()
     for trial in range(200):
         if trial % 5:
-            facts, tensors = copy.deepcopy(original[0]), dict(original[1])
-            mutate(rng, facts, tensors)
-            put_together(path, facts, tensors)
+            header, tensors = copy.deepcopy(original[0]), dict(original[1])
+            mutate(rng, header, tensors)
+            put_together(path, header, tensors)
         else:
             at = rng.randrange(8 + int.from_bytes(whole[:8], "little"))
             path.write_bytes(whole[:at] + rng.randbytes(1) + whole[at + 1 :])

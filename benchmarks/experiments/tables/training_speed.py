@@ -13,7 +13,7 @@ from benchmarks.bag_compositions import compositions
 from benchmarks.experiments import ranking
 from benchmarks.experiments.datasets import Examples
 from benchmarks.experiments.results import Cell, Protocol
-from ordinal_ext.training._pooling import Pooled, PooledBags
+from ordinal_ext.training.convmpt.pooling import Pooled, PooledBags
 
 FULL = {
     "size": 2200,
@@ -62,7 +62,7 @@ def _fused(train: Examples, **settings: Any) -> tuple[float, float]:
 def _composed(name: str, backward: str, train: Examples, **settings: Any) -> tuple[float, float]:
     pool = _Composed(name)
     with (
-        mock.patch("ordinal_ext.training._pooling.bag_max_conv", pool),
+        mock.patch("ordinal_ext.training.convmpt.network.bag_max_conv", pool),
         mock.patch.object(PooledBags, "pool_all_with_graph", _BACKWARDS[backward]),
     ):
         seconds, objective = _fused(train, **settings)

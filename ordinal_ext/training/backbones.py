@@ -1,20 +1,30 @@
-"""CNNPOR's networks. Their tensors' names and shapes are part of the model file."""
+"""Networks that turn an input into features: ours, timm's, or the user's own."""
 
 import copy
+import importlib.util
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ordinal_ext.nn import OrdinalHead
-from ordinal_ext.training import _archive
-from ordinal_ext.training._scaling import Standardise
+from ordinal_ext.data.images import typical_size
+from ordinal_ext.training.engine.settings import NONE, Rule, instance, integer
+from ordinal_ext.training.inputs import MAX_IMAGE_SIDE, Kind
 
-MAX_INPUT_VALUES = 1 << 28
 BUILT_IN = ("mlp", "lenet")
+PHOTO_BACKBONE = "resnet18.a1_in1k"
+_THUMBNAIL_AREA = 64 * 64
+
+_SIDE = integer(1, MAX_IMAGE_SIDE)
+BACKBONE = instance("a name or an nn.Module", str, nn.Module)
+IMAGE_SIZE = NONE | Rule(
+    f"(height, width), each from 1 to {MAX_IMAGE_SIDE}",
+    lambda x: isinstance(x, tuple | list) and len(x) == 2 and all(map(_SIDE.allows, x)),
+    tuple,
+)
 
 
 class MLP(nn.Module):
@@ -65,97 +75,42 @@ class LeNet(nn.Module):
         return features
 
 
-@dataclass(frozen=True)
-class Architecture:
-    """All that decides a network's shape.
-
-    `backbone` is "mlp", "lenet", a timm name, or None for the user's module. `shape` is that of
-    one input, and `features` is the width of the backbone's output.
-    """
-
-    backbone: str | None
-    shape: tuple[int, ...]
-    features: int
-    frozen: bool
-
-    def __post_init__(self) -> None:
-        sizes = (*self.shape, self.features)
-        if len(self.shape) not in (1, 3) or not all(type(n) is int and n > 0 for n in sizes):
-            raise ValueError(f"no network has inputs {self.shape} and {self.features} features")
-        if max(math.prod(self.shape), self.features) > MAX_INPUT_VALUES:
-            raise ValueError(f"an input or its features exceed {MAX_INPUT_VALUES:,} values")
-
-
-class OrdinalNetwork(nn.Module):
-    """Raw inputs to `(logits, scores)`: `scale`, then `backbone`, then `head`.
-
-    On a frozen backbone, `head` is a whole network of this kind, for the table of its features.
-    """
-
-    def __init__(self, architecture: Architecture, backbone: nn.Module, num_ranks: int) -> None:
-        super().__init__()
-        self.architecture = architecture
-        shape, features = architecture.shape, architecture.features
-        is_table = len(shape) == 1
-        self.scale = (
-            Standardise(*shape) if is_table else Standardise(shape[0], 1, 1, dtype=torch.float32)
+def choose_backbone(kind: Kind, values: NDArray[Any], pretrained: bool) -> str:
+    if kind == "table":
+        return "mlp"
+    if kind == "array" or not pretrained:
+        return "lenet"
+    height, width = typical_size(values.tolist())
+    if height * width <= _THUMBNAIL_AREA:
+        return "lenet"
+    if importlib.util.find_spec("timm") is None:
+        warnings.warn(
+            "timm is not installed, so a small LeNet trains from scratch; for a pretrained "
+            "backbone, which is far more accurate, run: pip install 'ordinal-ext[vision]'",
+            stacklevel=4,
         )
-        self.backbone = backbone
-        self.head: OrdinalHead | OrdinalNetwork = (
-            OrdinalNetwork(
-                Architecture("mlp", (features,), MLP.features, False),
-                MLP(features).float(),
-                num_ranks,
-            )
-            if architecture.frozen
-            else OrdinalHead(features, num_ranks).float()
-        )
-
-    def embed(self, x: Tensor) -> Tensor:
-        x = self.scale(x)
-        # Faster convolutions, but a user's module may call `view`, which needs the usual layout.
-        fast = x.ndim == 4 and self.architecture.backbone is not None
-        layout = torch.channels_last if fast else torch.contiguous_format
-        features: Tensor = self.backbone(x.contiguous(memory_format=layout))
-        return features.flatten(1)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        logits, scores = self.head(self.embed(x))
-        return logits, scores
+        return "lenet"
+    return PHOTO_BACKBONE
 
 
-def build(
-    choice: str | nn.Module, shape: tuple[int, ...], num_ranks: int, pretrained: bool, frozen: bool
-) -> OrdinalNetwork:
-    """A network to train."""
-    backbone = _make_backbone(choice, shape, pretrained)
-    name = choice if isinstance(choice, str) else None
-    architecture = Architecture(name, shape, _count_features(backbone, shape), bool(frozen))
-    return OrdinalNetwork(architecture, backbone, num_ranks)
+def choose_photo_size(backbone: str | nn.Module, paths: NDArray[Any]) -> tuple[int, int]:
+    """The photos' own aspect ratio, at no more than the area that the backbone was made for."""
+    if isinstance(backbone, str) and backbone in BUILT_IN:
+        area, multiple = _THUMBNAIL_AREA, 1
+    elif isinstance(backbone, str):
+        config = timm_config(backbone)
+        if config.fixed_input_size:
+            return config.input_size[1], config.input_size[2]
+        area, multiple = math.prod(config.input_size[1:]), 32
+    else:
+        area, multiple = 224 * 224, 1
+    size = typical_size(paths.tolist())
+    zoom = min(1, math.sqrt(area / math.prod(size)))
+    height, width = (multiple * max(1, round(side * zoom / multiple)) for side in size)
+    return height, width
 
 
-def rebuild(
-    architecture: Architecture,
-    module: nn.Module | None,
-    num_ranks: int,
-    tensors: Mapping[str, Tensor],
-) -> OrdinalNetwork:
-    """A saved network. No size that the file merely declares is allocated."""
-    name, shape = architecture.backbone, architecture.shape
-    if len(tensors["scale.mean"]) != shape[0]:
-        raise ValueError("its input shape does not fit its tensors")
-    # Other backbones may have buffers that are not saved, so they must be built in earnest.
-    with torch.device("meta" if name in BUILT_IN else "cpu"):
-        backbone = _make_backbone(str(name) if module is None else module, shape, pretrained=False)
-    if name in BUILT_IN and backbone.features != architecture.features:
-        raise ValueError("its number of features does not fit its backbone")
-    with torch.device("meta"):
-        network = OrdinalNetwork(architecture, backbone, num_ranks)
-    _archive.restore(network, tensors)
-    return network
-
-
-def _make_backbone(choice: str | nn.Module, shape: tuple[int, ...], pretrained: bool) -> nn.Module:
+def make_backbone(choice: str | nn.Module, shape: tuple[int, ...], pretrained: bool) -> nn.Module:
     """A float32 backbone on the CPU, for inputs of `shape`. A user's module is copied."""
     if isinstance(choice, nn.Module):
         return copy.deepcopy(choice).float().cpu()
@@ -177,7 +132,7 @@ def _make_backbone(choice: str | nn.Module, shape: tuple[int, ...], pretrained: 
     return backbone.float()
 
 
-def _count_features(backbone: nn.Module, shape: tuple[int, ...]) -> int:
+def count_features(backbone: nn.Module, shape: tuple[int, ...]) -> int:
     """Try the backbone on two blank inputs."""
     try:
         with torch.no_grad():

@@ -16,36 +16,40 @@ from ordinal_ext import pos_at_top_loss
 from ordinal_ext.metrics import pos_at_top
 from ordinal_ext.ops.top_push import solve_unchecked
 from ordinal_ext.sampler import RankSampler
-from ordinal_ext.training._loop import Metrics
-from ordinal_ext.training._pooling import Pooled, PooledBags
+from ordinal_ext.training.convmpt.pooling import Pooled, PooledBags
+from ordinal_ext.training.convmpt.settings import Settings
+from ordinal_ext.training.engine.loop import Metrics
 
 # The positives' mean lead over θ, in margins, below which a task is rescued, and has collapsed.
 _RESCUE_LEAD = 0.05
 _COLLAPSE_LEAD = 0.01
 _IGNORED = -100
+_FEW_FILTERS = 1024
 
 
-class Problem(nn.Module):
-    """The objective on given bags, as a module, so that a solver's state is saved with the network.
+class Solver(nn.Module):
+    """The objective on given bags. As a module, a solver's state is saved with its network.
 
     `positive` is `[bags, tasks]`. All but the network is on the CPU.
     """
 
     C1: Tensor
     rescuing: Tensor
-    carried: Tensor
 
-    def __init__(
-        self, bags: PooledBags, positive: Tensor, C1: float | None, C2: float, top_k: int
-    ) -> None:
+    def __init__(self, settings: Settings, bags: PooledBags, positive: Tensor) -> None:
         super().__init__()
         self.bags, self.network, self.positive = bags, bags.network, positive
-        self.C2, self.top_k = C2, top_k
+        self.C2, self.top_k = float(settings.C2), int(settings.top_k)
+        C1 = None if settings.C1 == "auto" else float(settings.C1)
         self.counts = positive.sum(0).double()
         first = 10 / self.counts if C1 is None else torch.full_like(self.counts, C1)
         self._largest_C1 = first * (5 if C1 is None else 1)
         self.register_buffer("C1", first)
         self.register_buffer("rescuing", torch.zeros_like(first, dtype=torch.bool))
+
+    @property
+    def module(self) -> nn.Module:
+        return self
 
     def penalty(self) -> Tensor:
         return self.network.coef.square().sum() / 2 + self.C2 * self.network.filters.square().sum()
@@ -57,10 +61,6 @@ class Problem(nn.Module):
 
     def collapsed(self, scores: Tensor) -> Tensor:
         return self._leads(scores) < _COLLAPSE_LEAD
-
-    def raise_C1(self) -> None:
-        """Hard data gains too little from the hinge to pay for the penalty, unless C1 is larger."""
-        self.C1.copy_((self.C1 * 1.1).minimum(self._largest_C1).where(self.rescuing, self.C1))
 
     @torch.no_grad()
     def review(self, scores: Tensor) -> Metrics:
@@ -76,110 +76,109 @@ class Problem(nn.Module):
         return (scores * self.positive).sum(0) / self.counts - self.thresholds(scores)
 
 
-class Alternation:
+class DualSolver(Solver):
     """The paper's algorithm. A round takes one step on the filters, then solves the QP for them.
 
     At the QP's optimum δ, the gradient of the paper's Eq. 6 is that of the whole objective.
     """
 
     steps_per_epoch = 1
+    delta: Tensor  # [tasks, bags]; each QP starts from the last one's
 
-    def __init__(self, problem: Problem, tol: float) -> None:
-        self.state, self._tol = problem, tol
-        self._labels = problem.positive.T.contiguous().numpy()
+    def __init__(self, settings: Settings, bags: PooledBags, positive: Tensor) -> None:
+        super().__init__(settings, bags, positive)
+        self._tol, self._labels = float(settings.tol), positive.T.contiguous().numpy()
         self._latest: Pooled | None = None
-        problem.network.coef.requires_grad_(False)
-        problem.register_buffer("carried", problem.positive.T.double().contiguous().zero_())
-
-    @property
-    def delta(self) -> Tensor:
-        """`[tasks, bags]`."""
-        return self.state.carried
+        self.network.coef.requires_grad_(False)
+        self.register_buffer("delta", torch.zeros(self._labels.shape, dtype=torch.float64))
 
     def gradients(self, epoch: int) -> Iterator[None]:
-        problem, bags = self.state, self.state.bags
         if epoch == 0:
             self.finish_epoch()
         pooled = self._latest or self._pool()  # a resumed run has none
-        delta, u = self.delta.T, problem.network.coef.cpu()
-        if problem.rescuing.any():
-            problem.raise_C1()
+        delta, u = self.delta.T, self.network.coef.cpu()
+        if self.rescuing.any():
+            # Hard data gains too little from the hinge to pay for the penalty, unless C1 is larger.
+            self.C1.copy_((self.C1 * 1.1).minimum(self._largest_C1).where(self.rescuing, self.C1))
             features = pooled.features.cpu().double()
-            u = _discriminants(features, problem.positive).where(problem.rescuing[:, None], u)
-            top = _soft_top(features @ u.T, problem.positive, sharpness=1)
-            shares = problem.counts * top + problem.positive
-            delta = (problem.C1 * shares).where(problem.rescuing, delta)
-        upstream = delta.where(~problem.positive, -delta) @ u
-        pooled.backward(upstream.to(bags.team.device))
-        problem.penalty().backward()
+            u = _discriminants(features, self.positive).where(self.rescuing[:, None], u)
+            top = _soft_top(features @ u.T, self.positive, sharpness=1)
+            shares = self.counts * top + self.positive
+            delta = (self.C1 * shares).where(self.rescuing, delta)
+        upstream = delta.where(~self.positive, -delta) @ u
+        pooled.backward(upstream.to(self.bags.world.device))
+        self.penalty().backward()
         yield
 
     def finish_epoch(self) -> Metrics:
-        problem, coef = self.state, self.state.network.coef
+        coef = self.network.coef
         features, u = self._pool().features.cpu().double(), torch.empty_like(coef, device="cpu")
-        tasks = zip(self.delta.numpy(), u.numpy(), self._labels, problem.C1.tolist(), strict=True)
+        tasks = zip(self.delta.numpy(), u.numpy(), self._labels, self.C1.tolist(), strict=True)
         for delta, scorer, positive, C1 in tasks:
             delta[:], scorer[:], _ = solve_unchecked(
                 features.numpy(), positive, delta, C1, self._tol
             )
         coef.copy_(u)
-        return problem.review(features @ u.T)
+        return self.review(features @ u.T)
 
     def _pool(self) -> Pooled:
-        self._latest = self.state.bags.pool_all_with_graph()
+        self._latest = self.bags.pool_all_with_graph()
         return self._latest
 
 
-class TopBatches:
+class MinibatchSolver(Solver):
     """Descend the loss on batches that hold every class and the last batch's top negatives.
 
     A batch's own top negative is usually far below the true one; the carried ones climb towards it.
     """
 
-    def __init__(self, problem: Problem, sampler: RankSampler) -> None:
-        self.state, self._sampler = problem, sampler
-        self.steps_per_epoch = len(sampler)
-        problem.register_buffer("carried", torch.zeros(len(problem.positive), dtype=torch.bool))
+    top_negatives: Tensor  # [bags]: those that the last batch of an epoch carries forward
+
+    def __init__(
+        self, settings: Settings, bags: PooledBags, positive: Tensor, codes: Tensor, seed: int
+    ) -> None:
+        super().__init__(settings, bags, positive)
+        batch_size = min(int(settings.batch_size), len(codes))
+        per_class = max(1, batch_size // (8 * len(codes.unique())))
+        self._sampler = RankSampler(
+            codes, batch_size=batch_size, per_rank=per_class, seed=seed, num_replicas=1, rank=0
+        )
+        self.steps_per_epoch = len(self._sampler)
+        self.register_buffer("top_negatives", torch.zeros(len(codes), dtype=torch.bool))
 
     def gradients(self, epoch: int) -> Iterator[None]:
-        problem = self.state
-        carried = problem.carried.nonzero().flatten()
+        carried = self.top_negatives.nonzero().flatten()
         self._sampler.set_epoch(epoch)
         for batch in self._sampler:
             carried = self._step(torch.tensor(batch), carried)
             yield
-        problem.carried.zero_()[carried] = True
+        self.top_negatives.zero_()[carried] = True
 
     def finish_epoch(self) -> Metrics:
-        return self.state.review(all_scores(self.state.bags))
+        return self.review(self.bags.scores())
 
     def _step(self, drawn: Tensor, carried: Tensor) -> Tensor:
         """Set the gradients, and give the bags to carry forward."""
-        problem, coef = self.state, self.state.network.coef
+        coef = self.network.coef
         which = torch.cat([drawn, carried]).unique()
-        positive = problem.positive[which]
-        features = problem.bags.pool(which).requires_grad_()
+        positive = self.positive[which]
+        features = self.bags.pool(which).requires_grad_()
         scores = (features.double() @ coef.T).cpu()
         negatives = scores.detach().masked_fill(positive, -torch.inf)
-        if problem.rescuing.any():
+        if self.rescuing.any():
             # Sharp, since this `u` is also the answer: it must come to clear the true top negative.
             soft_maximum = (_soft_top(scores.detach(), positive, sharpness=4) * scores).sum(0)
-            scores = soft_maximum.where(problem.rescuing & ~positive, scores)
+            scores = soft_maximum.where(self.rescuing & ~positive, scores)
         # A bag carried for one task must not count again and again as another's positive.
         repeated = positive & ~torch.isin(which, drawn)[:, None]
         labels = positive.long().masked_fill(repeated, _IGNORED)
-        hinge = pos_at_top_loss(scores, labels, top_k=problem.top_k, ignore_index=_IGNORED)
-        weight = problem.C1 @ problem.counts
+        hinge = pos_at_top_loss(scores, labels, top_k=self.top_k, ignore_index=_IGNORED)
+        weight = self.C1 @ self.counts
         upstream, coef.grad = torch.autograd.grad(weight * hinge, (features, coef))
-        problem.bags.backward(which, upstream)
-        problem.penalty().backward()
-        top: Tensor = which[negatives.topk(min(problem.top_k, len(which)), 0).indices].unique()
+        self.bags.backward(which, upstream)
+        self.penalty().backward()
+        top: Tensor = which[negatives.topk(min(self.top_k, len(which)), 0).indices].unique()
         return top
-
-
-def all_scores(bags: PooledBags) -> Tensor:
-    """`[bags, tasks]`, in float64 on the CPU."""
-    return bags.pool(bags.all).cpu().double() @ bags.network.coef.detach().cpu().T
 
 
 def mean_pos_at_top(positive: Tensor, scores: Tensor) -> float:
@@ -199,7 +198,13 @@ def _soft_top(scores: Tensor, positive: Tensor, sharpness: float) -> Tensor:
 def _discriminants(features: Tensor, positive: Tensor) -> Tensor:
     """`[tasks, m]`: Fisher's direction for each task, about as long as a healthy `u`."""
     centred = features - features.mean(0)
-    scatter = centred.T @ centred
-    scatter.diagonal().add_(0.01 * scatter.diagonal().mean() + 1e-12)
-    directions = torch.linalg.solve(scatter, centred.T @ positive.double())
+    targets = positive.double()
+    # With more filters than bags, the smaller system between the bags has the same solution.
+    wide = features.shape[1] > max(len(features), _FEW_FILTERS)
+    gram = centred @ centred.T if wide else centred.T @ centred
+    gram.diagonal().add_(0.01 * (gram.diagonal().sum() / features.shape[1]) + 1e-12)
+    if wide:
+        directions = centred.T @ torch.linalg.solve(gram, targets)
+    else:
+        directions = torch.linalg.solve(gram, centred.T @ targets)
     return 2 * nn.functional.normalize(directions.T)

@@ -1,7 +1,6 @@
 """Users' labels: checked, put in order, and numbered."""
 
 import math
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -27,7 +26,8 @@ def check_labels(y: Any, count: int | None = None, name: str = "y") -> Labels:
         given = column_or_1d(given, warn=True)
     if count is not None and len(given) != count:
         raise ValueError(f"there are {count} inputs but {len(given)} labels; give one for each")
-    for row in np.flatnonzero(pd.isna(given)):
+    if pd.isna(given).any():
+        row = pd.isna(given).argmax()
         raise ValueError(f"{name} is empty or NaN at row {row} (counted from 0); give it a label")
     labels = given
     if given.dtype == object:
@@ -37,9 +37,9 @@ def check_labels(y: Any, count: int | None = None, name: str = "y") -> Labels:
         labels = np.array(items)
     if labels.dtype.kind not in "biufU":
         raise ValueError(f"Unknown label type: {name} holds {labels.dtype}; give numbers or words")
-    if labels.dtype.kind == "f":
-        for row in np.flatnonzero(np.isinf(labels)):
-            raise ValueError(f"{name} is infinity at row {row} (counted from 0); give it a label")
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        row = np.isinf(labels).argmax()
+        raise ValueError(f"{name} is infinity at row {row} (counted from 0); give it a label")
     # Words held as objects, as pandas has them, come back that way.
     return given if labels.dtype.kind == "U" and not isinstance(y, list | tuple) else labels
 
@@ -86,7 +86,8 @@ def positions(labels: Labels, known: Labels, noun: str, name: str = "y") -> NDAr
     """Where each label stands in `known`."""
     place = {label: index for index, label in enumerate(known.tolist())}
     found = np.array([place.get(label, -1) for label in labels.tolist()], dtype=np.int64)
-    for row in np.flatnonzero(found < 0):
+    if (found < 0).any():
+        row = found.argmin()
         remedy = "correct it" + (", or list it in order=" if noun == "grade" else "")
         raise ValueError(
             f"{name} has the unknown {noun} {_show(labels[[row]])} at row {row} (counted from 0), "
@@ -122,5 +123,4 @@ def _as_number(word: str) -> float:
 
 
 def _show(labels: Labels, most: int = 12) -> str:
-    shown: Sequence[str] = [repr(label) for label in labels[:most].tolist()]
-    return ", ".join(shown) + (", ..." if len(labels) > most else "")
+    return ", ".join(map(repr, labels[:most].tolist())) + (", ..." if len(labels) > most else "")

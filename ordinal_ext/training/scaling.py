@@ -38,7 +38,8 @@ def moments(chunks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
             mean = mean + shift * share
             count += rows
     deviation = (squares / count).sqrt()
-    for column in (~deviation.isfinite()).nonzero().flatten().tolist():
+    if not deviation.isfinite().all():
+        column = int(deviation.isfinite().int().argmin())
         raise ValueError(f"feature {column} (counted from 0) is too large to scale; divide it down")
     # What is left of a constant is rounding error.
     return mean, deviation.where(deviation > 1e-14 * mean.abs(), 0.0)

@@ -11,17 +11,17 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from ordinal_ext.training._checkpoint import Checkpoint, Progress
-from ordinal_ext.training._team import Team
+from ordinal_ext.training.engine.checkpoint import Checkpoint, Progress
+from ordinal_ext.training.engine.world import World
 
 Metrics = dict[str, float]
 
 
 class Method(Protocol):
-    """A way to train. Whatever it carries from epoch to epoch is in the module `state`."""
+    """A way to train. Whatever it carries from epoch to epoch is in `module`."""
 
     @property
-    def state(self) -> nn.Module: ...
+    def module(self) -> nn.Module: ...
 
     @property
     def steps_per_epoch(self) -> int: ...
@@ -61,7 +61,7 @@ class Schedule:
 class Run:
     """The circumstances of one `fit`."""
 
-    team: Team
+    world: World
     seed: int
     patience: int | None
     checkpoint: Checkpoint | None
@@ -70,7 +70,7 @@ class Run:
     @contextmanager
     def seeded(self, *stream: int) -> Iterator[None]:
         """Make a block repeatable, and leave the caller's random numbers as they were."""
-        device, cudnn = self.team.device, torch.backends.cudnn
+        device, cudnn = self.world.device, torch.backends.cudnn
         gpus = [device.index] if device.type == "cuda" else []
         seed = int(np.random.SeedSequence(self.seed, spawn_key=stream).generate_state(1)[0])
         with ExitStack() as stack:
@@ -84,21 +84,21 @@ class Run:
             yield
 
     def progress_bar(self, total: int, done: int = 0, unit: str = "step") -> "tqdm[NoReturn]":
-        shown = self.verbose and self.team.rank == 0
+        shown = self.verbose and self.world.rank == 0
         # `disable=None` hides the bar where standard error is not a terminal.
         return tqdm(total=total, initial=done, unit=unit, disable=None if shown else True)
 
 
 def train(method: Method, schedule: Schedule, validation: Validation | None, run: Run) -> Progress:
-    """Train `method.state` in place, and leave it at its best epoch, or else at its last."""
-    network, steps = method.state, method.steps_per_epoch
+    """Train `method.module` in place, and leave it at its best epoch, or else at its last."""
+    network, steps = method.module, method.steps_per_epoch
     optimizer = _optimizer(network, schedule)
     progress = run.checkpoint.resume(network, optimizer) if run.checkpoint else Progress()
     with run.progress_bar(schedule.epochs * steps, len(progress.history) * steps) as bar:
         for epoch in range(len(progress.history), schedule.epochs):
             if run.patience and progress.best_epoch and epoch - progress.best_epoch >= run.patience:
                 break
-            with run.seeded(epoch, run.team.rank):
+            with run.seeded(epoch, run.world.rank):
                 network.train()
                 for step, _ in enumerate(method.gradients(epoch), start=epoch * steps):
                     for group in optimizer.param_groups:
@@ -111,7 +111,7 @@ def train(method: Method, schedule: Schedule, validation: Validation | None, run
                 if not all(map(math.isfinite, record.values())):
                     raise ValueError(f"training diverged in epoch {epoch + 1}; lower lr")
                 if validation:
-                    record |= run.team.ask_first(validation.measure)
+                    record |= run.world.on_rank_zero(validation.measure)
             progress.history.append(record)
             if validation:
                 _keep_if_best(network, validation, progress)

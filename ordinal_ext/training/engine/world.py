@@ -1,4 +1,4 @@
-"""The processes that fit one model together. One process alone is a team of one."""
+"""The processes that fit one model together, and their devices."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -10,12 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ordinal_ext import build_info
+from ordinal_ext.nn._gather import all_gather_rows
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     """This process's place and device. Row `i` of any shared work belongs to process `i % size`."""
 
     device: torch.device
@@ -23,7 +24,7 @@ class Team:
     size: int = 1
 
     @classmethod
-    def join(cls, device: torch.device) -> "Team":
+    def current(cls, device: torch.device) -> "World":
         """All processes of the default group, if there is one."""
         if dist.is_available() and dist.is_initialized():
             return cls(device, dist.get_rank(), dist.get_world_size())
@@ -33,37 +34,28 @@ class Team:
     def group(self) -> "dist.ProcessGroup | None":
         return dist.group.WORLD if self.size > 1 else None
 
-    def alone(self) -> "Team":
-        return Team(self.device)
-
     def owns(self, rows: Tensor) -> Tensor:
         return rows % self.size == self.rank
 
-    def gather(self, own: Tensor, rows: Tensor) -> Tensor:
+    def all_gather(self, own: Tensor, rows: Tensor) -> Tensor:
         """One result for each of `rows`, given the results for those that this process owns."""
-        if self.size == 1:
+        if self.group is None:
             return own
         owners = rows % self.size
         counts = owners.bincount(minlength=self.size).tolist()
-        padded = own.new_zeros(max(counts), *own.shape[1:])
-        padded[: len(own)] = own
-        parts = [torch.empty_like(padded) for _ in counts]
-        dist.all_gather(parts, padded)
-        by_owner = torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
-        return by_owner[owners.argsort(stable=True).argsort()]
+        return all_gather_rows(own, counts, self.group)[owners.argsort(stable=True).argsort()]
 
-    def total(self, tensor: Tensor) -> Tensor:
-        """Sum in place over the processes."""
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
 
-    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             for tensor in tensors:
                 dist.broadcast(tensor, 0)
 
-    def ask_first(self, job: Callable[[], T]) -> T:
+    def on_rank_zero(self, job: Callable[[], T]) -> T:
         """Run `job` in the first process. All get its result, or all raise its error."""
         if self.size == 1:
             return job()
@@ -79,8 +71,7 @@ class Team:
             raise outcome[1]
         return result
 
-    def compare(self, value: T) -> Sequence[T]:
-        """Every process's `value`."""
+    def all_gather_object(self, value: T) -> Sequence[T]:
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)

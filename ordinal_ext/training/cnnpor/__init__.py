@@ -1,0 +1,1 @@
+"""CNNPOR: ordered grades."""

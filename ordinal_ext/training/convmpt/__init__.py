@@ -1,0 +1,1 @@
+"""ConvMPT: the top of a ranked list of bags."""

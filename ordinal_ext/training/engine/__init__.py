@@ -1,0 +1,1 @@
+"""The machinery of training and of stored models. It knows neither method."""

@@ -1,0 +1,149 @@
+"""A setting is declared once, as a field. Its check, help, option and stored form follow."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+T = TypeVar("T")
+Auto = Literal["auto"]
+
+
+class Rule(NamedTuple):
+    """What a setting may be: in words, as a test, and as a plain type beside special values."""
+
+    words: str
+    allows: Callable[[Any], bool]
+    kind: type | None = None
+    choices: tuple[str | None, ...] = ()
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.words} or {other.words}",
+            lambda x: self.allows(x) or other.allows(x),
+            self.kind or other.kind,
+            self.choices + other.choices,
+        )
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.allows(value):
+            shown = " ".join(repr(value).split())[:80]
+            raise ValueError(f"{name} must be {self.words}, not {shown}")
+
+
+def one_of(*choices: str | None) -> Rule:
+    words = " or ".join(map(repr, choices))
+    return Rule(words, lambda x: isinstance(x, str | None) and x in choices, choices=choices)
+
+
+def integer(least: int, most: int = 10**9) -> Rule:
+    return Rule(
+        f"an integer from {least} to {most:,}",
+        lambda x: _is_number(x) and isinstance(x, Integral) and least <= int(x) <= most,
+        int,
+    )
+
+
+def instance(words: str, *types: type) -> Rule:
+    return Rule(words, lambda x: isinstance(x, types), types[0])
+
+
+def _is_number(x: Any) -> bool:
+    return not isinstance(x, bool) and isinstance(x, Real) and -math.inf < float(x) < math.inf
+
+
+AUTO = one_of("auto")
+NONE = one_of(None)
+FLAG = instance("True or False", bool, np.bool_)
+POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0, float)
+NOT_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0, float)
+
+
+class Setting(NamedTuple):
+    default: Any
+    rule: Rule
+    help: str
+    released: Any  # what a stored model that lacks the setting takes
+    stored: bool  # false for the circumstances of a run, which have no bearing on the model
+
+
+def setting(
+    default: Any, rule: Rule, help: str, *, released: Any = MISSING, stored: bool = True
+) -> Any:
+    """Give `released` where a new setting's default is not how models behaved before it."""
+    declared = Setting(default, rule, help, default if released is MISSING else released, stored)
+    return field(default=default, metadata={"setting": declared})
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CommonSettings:
+    lr: float | Auto = setting("auto", AUTO | POSITIVE, "peak learning rate")
+    patience: int | None = setting(
+        None, integer(1) | NONE, "stop after this many epochs with no gain on validation data"
+    )
+    checkpoint: str | os.PathLike[str] | None = setting(
+        None,
+        instance("a folder's path", str, os.PathLike) | NONE,
+        "a folder in which each epoch is saved, and from which the same run resumes",
+        stored=False,
+    )
+    device: str | torch.device = setting(
+        "auto", instance("a device", str, torch.device), "auto, cpu, cuda or cuda:N", stored=False
+    )
+    random_state: int | np.random.RandomState | None = setting(
+        None,
+        integer(0, 2**32 - 1) | instance("a RandomState", np.random.RandomState) | NONE,
+        "the seed",
+    )
+    verbose: bool = setting(False, FLAG | integer(0), "show progress on a terminal", stored=False)
+
+
+def settings_of(estimator: type[CommonSettings]) -> dict[str, Setting]:
+    """The estimator's own settings, then the common ones."""
+    ordered = sorted(fields(estimator), key=lambda each: each.name in vars(CommonSettings))
+    return {each.name: each.metadata["setting"] for each in ordered}
+
+
+def check_settings(settings: CommonSettings) -> None:
+    for name, declared in settings_of(type(settings)).items():
+        declared.rule.check(name, getattr(settings, name))
+
+
+def released_settings(estimator: type[CommonSettings]) -> dict[str, Any]:
+    return {name: declared.released for name, declared in settings_of(estimator).items()}
+
+
+def unless_auto(value: Any, automatic: T) -> T:
+    """The setting as a plain Python number, or `automatic` in place of "auto"."""
+    return automatic if value == "auto" else type(automatic)(value)  # type: ignore[call-arg]
+
+
+def settings_to_json(settings: CommonSettings) -> dict[str, Any]:
+    declared = sorted(settings_of(type(settings)).items())
+    return {name: _to_json(getattr(settings, name)) for name, each in declared if each.stored}
+
+
+def settings_from_json(estimator: type[CommonSettings], stored: dict[str, Any]) -> dict[str, Any]:
+    declared, settings = settings_of(estimator), released_settings(estimator)
+    for name, value in stored.items():
+        if name not in declared or not declared[name].stored:
+            raise ValueError(f"its setting {name!r} is unknown: it may need a newer ordinal-ext")
+        kind = declared[name].rule.kind
+        settings[name] = kind(value) if kind and isinstance(value, list) else value
+    return settings
+
+
+def _to_json(value: Any) -> Any:
+    """A dict becomes pairs, since its keys may be numbers."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, torch.nn.Module | torch.Tensor | np.random.RandomState):
+        return None
+    return [_to_json(item) for item in (value.items() if isinstance(value, Mapping) else value)]
