@@ -9,9 +9,9 @@ from typing import Any
 from ordinal_ext.cli.settings import SETTINGS
 from ordinal_ext.data.cells import quote
 from ordinal_ext.data.columns import Request, Schema
+from ordinal_ext.data.delimited import Dialect
 from ordinal_ext.data.examples import Examples, Source, read_for_model, read_for_training
 from ordinal_ext.data.labels import read_labels, typed_labels
-from ordinal_ext.data.table import Dialect
 from ordinal_ext.training import CNNPOR, ConvMPT
 
 Model = CNNPOR | ConvMPT

@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ordinal_ext.data.atomic import atomic_write
+from ordinal_ext.data.atomic import atomic_write, check_writable, is_stream
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -28,16 +28,17 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | No
         target = Path(os.path.realpath(path))
         if path.is_dir():
             raise ValueError(f"{path}: this is a folder; give {option} a file's name")
-        if path.exists() and not path.is_file():  # a pipe or a device
+        if path.is_file():
+            existing[option] = path
+        if is_stream(path):
             continue
+        check_writable(path)
         if not target.parent.is_dir():
             raise ValueError(f"{path}: its folder does not exist; create it, or change {option}")
         if not os.access(target.parent, os.W_OK):
             raise ValueError(f"{path}: its folder cannot be written to; change {option}")
         if (other := options_by_target.setdefault(target, option)) != option:
             raise ValueError(f"{path}: both {other} and {option} name this file; change one")
-        if path.exists():
-            existing[option] = path
     for source in filter(None, inputs) if existing else ():
         for option, path in existing.items():
             if source.exists() and path.samefile(source):

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from typing import Any
 
 from ordinal_ext.data.cells import name_key
@@ -32,39 +31,18 @@ class Request:
         return {role: name for role in _ROLES if (name := getattr(self, role)) is not None}
 
     @property
-    def is_empty(self) -> bool:
-        return not self.roles and not self.drop
-
-    @property
-    def names(self) -> list[str]:
-        return [name for name in (*self.roles.values(), *self.drop) if not name.isdecimal()]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The parts of one table's columns, by position."""
-
-    features: list[int]
-    roles: dict[str, int]
+    def given(self) -> list[str]:
+        return [*self.roles.values(), *self.drop]
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The training table's columns, as a model file stores them."""
+    """The parts of a table's columns, by position. A model stores its training table's."""
 
     columns: list[str] = field(default_factory=list)  # empty if the model saw no table
     has_header: bool = False
     features: list[int] = field(default_factory=list)
-    roles: dict[str, int] = field(default_factory=dict)  # of label, bag and path
-
-    @classmethod
-    def of(cls, table: Table, selection: Selection) -> "Schema":
-        roles = {r: c for r, c in selection.roles.items() if r in ("label", "bag", "path")}
-        return cls(table.names, table.has_header, selection.features, roles)
-
-    @cached_property
-    def spellings(self) -> frozenset[str]:
-        return frozenset(self.columns)
+    roles: dict[str, int] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -88,7 +66,7 @@ class Schema:
         raise ValueError("its record of the training columns is damaged")
 
 
-def select_for_training(table: Table, request: Request) -> Selection:
+def select_for_training(table: Table, request: Request) -> Schema:
     roles = _requested_roles(table, request)
     if table.has_empty_tail and not table.has_header:
         message = f"left out the empty cells after column {len(table.names)}"
@@ -96,18 +74,18 @@ def select_for_training(table: Table, request: Request) -> Selection:
     if "label" not in roles:
         roles["label"] = _default_label(table, request, roles)
     if "path" in roles:
-        return Selection([], roles)
+        return Schema(table.names, table.has_header, [], roles)
     features = _remaining_columns(table, request, roles)
     if not features:
         raise ValueError(f"{table.path}: no column is left to be a feature; add one, or use --path")
     for column in features if table.has_header else ():
         table.lookup(table.names[column])  # Refuses a name that could not be found again.
-    return Selection(features, roles)
+    return Schema(table.names, table.has_header, features, roles)
 
 
 def select_for_model(
     table: Table, request: Request, schema: Schema, width: int | None, needed: Sequence[str]
-) -> Selection:
+) -> Schema:
     """Finds a model's `width` features (None: it reads files) and the `needed` roles."""
     roles = _requested_roles(table, request)
     features = None
@@ -130,7 +108,7 @@ def select_for_model(
                 raise ValueError(f"{table.path}: the {role} column is not known; pass --{role}")
             roles[role] = column
     if "path" in roles:
-        return Selection([], roles)
+        return Schema(table.names, table.has_header, [], roles)
     if features is None:
         features = _remaining_columns(table, request, roles)
     if len(features) != width:
@@ -144,7 +122,7 @@ def select_for_model(
                 f"{table.path}: {table.title(column)} is a feature of the model; "
                 f"give --{role} another column"
             )
-    return Selection(features, roles)
+    return Schema(table.names, table.has_header, features, roles)
 
 
 def _requested_roles(table: Table, request: Request) -> dict[str, int]:
@@ -161,7 +139,7 @@ def _named(table: Table, schema: Schema, trained: int, purpose: str) -> int:
     name = schema.columns[trained]
     column = table.lookup(name)
     # Where training had both t and T, neither stands in for the other.
-    if column is None or (table.names[column] != name and table.names[column] in schema.spellings):
+    if column is None or (table.names[column] != name and table.names[column] in schema.columns):
         raise table.missing_column(name, f"{purpose}, as in the model's training table")
     return column
 
@@ -225,13 +203,13 @@ def _training_positions(table: Table, request: Request, schema: Schema) -> dict[
     every = list(range(len(schema.columns)))
     layouts, label = [every], schema.roles.get("label")
     # An empty last column looks like one column fewer, and must not pass for an absent label.
-    if request.is_empty and not (table.has_empty_tail and len(present) + 1 == len(every)):
+    if not request.given and not (table.has_empty_tail and len(present) + 1 == len(every)):
         used = sorted({*schema.features, *schema.roles.values()})
         layouts.append(used)
         layouts += [[c for c in layout if c != label] for layout in layouts]
     fitting = {tuple(layout) for layout in layouts if len(layout) == len(present)}
     if len(fitting) != 1:
-        if schema.roles and request.is_empty:
+        if schema.roles and not request.given:
             raise ValueError(
                 f"{table.path}: its {len(present)} columns cannot be matched by position to the "
                 f"{len(every)} of the model's training table; lay it out like that table"

@@ -1,6 +1,5 @@
 """What a table or a folder holds, ready for an estimator."""
 
-import os
 import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,17 +13,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ordinal_ext.data.cells import any_number, name_key, quote, quote_all
-from ordinal_ext.data.columns import (
-    Request,
-    Schema,
-    Selection,
-    select_for_model,
-    select_for_training,
+from ordinal_ext.data.columns import Request, Schema, select_for_model, select_for_training
+from ordinal_ext.data.delimited import Dialect
+from ordinal_ext.data.folders import (
+    find_files,
+    is_npy_name,
+    leading_number,
+    locate_files,
+    subfolder_names,
 )
-from ordinal_ext.data.folders import find_files, is_npy_name, leading_number, subfolder_names
 from ordinal_ext.data.images import is_image_name
 from ordinal_ext.data.labels import numeric_order, read_labels
-from ordinal_ext.data.table import Cells, Dialect, Table
+from ordinal_ext.data.table import Table
 
 Inputs = NDArray[np.float64] | list[NDArray[np.float64]] | list[Path]
 
@@ -78,7 +78,7 @@ def read_for_training(source: Source, order: Sequence[Any] | None = None) -> Exa
         examples = _from_folder(source, labelled=True, known=order)
         place, number_of = str(source.path), leading_number
     else:
-        table = Table(source.path, source.dialect, source.request.names)
+        table = Table(source.path, source.dialect, _names(source.request))
         selection = select_for_training(table, source.request)
         if source.holds_bags and not {"bag", "path"} & selection.roles.keys():
             raise ValueError(f"{source.path}: name the bags' column with --bag, or --path for .npy")
@@ -123,7 +123,7 @@ def read_for_model(
         needed.append("path")
     elif source.holds_bags:
         needed.append("bag")
-    expected = [*request.names, *(schema.columns if schema.has_header else ())]
+    expected = [*_names(request), *(schema.columns if schema.has_header else ())]
     table = Table(source.path, source.dialect, expected)
     selection = select_for_model(table, request, schema, width, needed)
     selection = replace(selection, roles={role: selection.roles[role] for role in needed})
@@ -134,7 +134,7 @@ def _from_folder(source: Source, labelled: bool, known: Sequence[Any] | None) ->
     folder = source.path
     if not folder.is_dir():
         raise ValueError(f"{folder}: one file has no label; give a table or a folder")
-    if not source.request.is_empty:
+    if source.request.given:
         option = next(iter(source.request.roles), "drop")
         raise ValueError(
             f"{folder}: a folder has no columns; leave out --{option}, or give a table"
@@ -150,34 +150,35 @@ def _from_folder(source: Source, labelled: bool, known: Sequence[Any] | None) ->
     return Examples(files, labels, {"path": [str(path) for path in files]})
 
 
-def _from_table(table: Table, selection: Selection, known: Sequence[Any] | None) -> Examples:
+def _names(request: Request) -> list[str]:
+    return [name for name in request.given if not name.isdecimal()]
+
+
+def _from_table(table: Table, selection: Schema, known: Sequence[Any] | None) -> Examples:
     roles = selection.roles
-    cells = table.read(selection.features, roles.values())
-    ids = {role: cells.texts[column] for role, column in roles.items()}
+    inputs: Inputs
+    inputs, rows = table.read(selection.features, roles)
 
     def where(role: str, row: int) -> str:
-        return table.where(cells.lines[row], roles[role])
+        return table.where(rows.index[row], roles[role])
 
-    labels = np.empty(0)
-    if "label" in ids:
-        labels = read_labels(ids.pop("label"), partial(where, "label"), known)
-    for role, column in ids.items():
-        if "" in column:
-            raise ValueError(f"{where(role, column.index(''))}: the {role} is empty; fill it in")
-        if role != "path":
-            ids[role] = _unify_ids(column, partial(where, role))
+    for role in roles:
+        cells = rows[role].tolist()
+        if role == "label":
+            rows[role] = read_labels(cells, partial(where, role), known)
+        elif "" in cells:
+            raise ValueError(f"{where(role, cells.index(''))}: the {role} is empty; fill it in")
+        elif role == "path":
+            inputs = locate_files(table.path.parent, cells, partial(where, role))
+        else:
+            rows[role] = _unify_ids(cells, partial(where, role))
+    if "bag" in roles:
+        inputs, rows = _gather_bags(np.asarray(inputs), rows, where)
 
-    examples = Examples(cells.numbers, labels, ids, Schema.of(table, selection))
-    if "path" in ids:
-        files = [_locate(table.path.parent, name) for name in ids["path"]]
-        if None in files:
-            row = files.index(None)
-            raise ValueError(
-                f"{where('path', row)}: there is no file {ids['path'][row]!r}; "
-                "give its path from the table's folder"
-            )
-        return replace(examples, inputs=[file for file in files if file])
-    return _gather_bags(examples, cells, where) if "bag" in ids else examples
+    labels = rows.pop("label").to_numpy() if "label" in roles else np.empty(0)
+    kept = {role: column for role, column in roles.items() if role in ("label", "bag", "path")}
+    ids = {role: rows[role].tolist() for role in rows.columns}
+    return Examples(inputs, labels, ids, replace(selection, roles=kept))
 
 
 def _unify_ids(ids: list[str], where: Callable[[int], str]) -> list[str]:
@@ -196,38 +197,25 @@ def _unify_ids(ids: list[str], where: Callable[[int], str]) -> list[str]:
     return [unified[name] for name in ids]
 
 
-def _locate(folder: Path, name: str) -> Path | None:
-    """The file, even if the table was written on Windows or macOS."""
-    slashed = name.replace("\\", "/")
-    spellings = (name, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
-    return next((folder / s for s in spellings if os.path.isfile(folder / s)), None)
-
-
-def _gather_bags(rows: Examples, cells: Cells, where: Callable[[str, int], str]) -> Examples:
+def _gather_bags(
+    features: NDArray[np.float64], rows: pd.DataFrame, where: Callable[[str, int], str]
+) -> tuple[Inputs, pd.DataFrame]:
     """Bags in order of first appearance, each with its rows in the table's order."""
-    bag_of_row, _ = pd.factorize(np.array(rows.ids["bag"], dtype=object))
-    _, first_rows, lengths = np.unique(bag_of_row, return_index=True, return_counts=True)
-    shared = {role: np.array(ids, dtype=object) for role, ids in rows.ids.items() if role != "bag"}
-    if len(rows.labels):
-        shared = {"label": rows.labels} | shared
-    for role, values in shared.items():
-        for row in np.flatnonzero(values != values[first_rows][bag_of_row])[:1]:
-            first = first_rows[bag_of_row[row]]
-            raise ValueError(
-                f"{where(role, row)}: bag {quote(rows.ids['bag'][row])} has {role} "
-                f"{quote(values[row])} here and {quote(values[first])} on line "
-                f"{cells.lines[first]}; give all its rows the same {role}"
-            )
-    packed = cells.numbers[np.argsort(bag_of_row, kind="stable")]
-    return replace(
-        rows,
-        inputs=np.split(packed, np.cumsum(lengths)[:-1]),
-        labels=rows.labels[first_rows] if len(rows.labels) else rows.labels,
-        ids={role: [ids[row] for row in first_rows] for role, ids in rows.ids.items()},
-    )
+    bag_of_row, _ = pd.factorize(rows["bag"])
+    bags = rows.drop_duplicates("bag")
+    if len(clashes := np.argwhere(rows.to_numpy() != bags.to_numpy()[bag_of_row])):
+        row, column = clashes[0]
+        role, first = rows.columns[column], bags.iloc[bag_of_row[row]]
+        raise ValueError(
+            f"{where(role, row)}: bag {quote(first['bag'])} has {role} "
+            f"{quote(rows[role].iloc[row])} here and {quote(first[role])} on line {first.name}; "
+            f"give all its rows the same {role}"
+        )
+    packed = features[np.argsort(bag_of_row, kind="stable")]
+    return np.split(packed, np.bincount(bag_of_row).cumsum()[:-1]), bags
 
 
-def _warn_of_counters(table: Table, selection: Selection) -> None:
+def _warn_of_counters(table: Table, selection: Schema) -> None:
     """Row numbers give the label away whenever a table is sorted by it."""
     for column in selection.features[:2]:
         cells = table.peek(column)

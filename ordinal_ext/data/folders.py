@@ -2,8 +2,9 @@
 
 import os
 import re
+import unicodedata
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ordinal_ext.data.cells import quote
@@ -37,6 +38,20 @@ def find_files(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> li
             f"{folder}: skipped {count} hidden or not {kind}, such as {example}", stacklevel=2
         )
     return found
+
+
+def locate_files(folder: Path, names: Sequence[str], where: Callable[[int], str]) -> list[Path]:
+    """The files that a table lists, even if it was written on Windows or macOS."""
+    files = []
+    for row, name in enumerate(names):
+        forms = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
+        found = [folder / form for form in (name, *forms) if os.path.isfile(folder / form)]
+        if not found:
+            raise ValueError(
+                f"{where(row)}: there is no file {name!r}; give its path from the table's folder"
+            )
+        files.append(found[0])
+    return files
 
 
 def subfolder_names(folder: Path, files: list[Path]) -> list[str]:

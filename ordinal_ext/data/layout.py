@@ -1,94 +1,89 @@
-"""Finds a table's separator, header and first row of data from the top of its file."""
+"""Finds a table's header and first row of data among its first rows."""
 
-import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from ordinal_ext.data.cells import any_number, is_missing, name_key, quote
 from ordinal_ext.data.folders import is_npy_name
 from ordinal_ext.data.images import is_image_name
-from ordinal_ext.data.rows import Row, split_rows
-from ordinal_ext.data.text import TextFile
 
 MAX_COLUMNS = 100_000
 
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 100_000
-_SEPARATORS = "\t;|, "  # In order of preference: commas and spaces also occur inside cells.
-_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?\s*')
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+    @property
+    def span(self) -> int:
+        """The number of cells up to the last one that is filled."""
+        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip()), 0)
 
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
     names: list[str]  # "1", "2", ... without a header
     has_header: bool
     sample: list[Row]  # the first rows of data
 
 
 def find_layout(
-    file: TextFile, separator: str | None, header_line: int | None, expected: Collection[str]
+    path: Path,
+    first_rows: Iterable[Row],
+    separator: str,
+    header_line: int | None,
+    expected: Collection[str],
 ) -> Layout:
-    """`expected` holds the column names that the caller will ask for; they mark the header."""
-    declared = _SEPARATOR_LINE.fullmatch(file.open().readline())
-    separator = separator or (declared[1] if declared else _guess_separator(file))
-    start = header_line or (2 if declared else 1)
-    rows = _sample(
-        row for row in split_rows(file.path, file.open(), separator) if row.line >= start
-    )
+    rows = _sample(path, first_rows)
     if not rows:
-        raise ValueError(f"{file.path}: the table is empty; it needs rows of data")
+        raise ValueError(f"{path}: the table is empty; it needs rows of data")
     if separator == " " and rows[0].cells[0] == "#" and rows[0].filled > 1:
         del rows[0].cells[0]  # numpy.savetxt's header
-    widest = max(rows, key=lambda row: len(row.cells))
-    if len(widest.cells) > MAX_COLUMNS:
-        raise ValueError(
-            f"{file.path}: line {widest.line} has {len(widest.cells):,} columns, over the limit of "
-            f"{MAX_COLUMNS:,}; keep fewer"
-        )
-
     shape = _Shape(rows)
     if header_line is None:
-        header = _find_header(file.path, rows, shape, expected)
+        header = _find_header(path, rows, shape, expected)
     else:
         header = rows[0] if header_line else None
     top = header or next((row for row in rows if not shape.is_title(row)), rows[0])
     if skipped := rows[: rows.index(top)]:
         title = quote(separator.join(skipped[0].cells[: skipped[0].span]))
         warnings.warn(
-            f"{file.path}: skipped what stands above line {top.line}, from {title} on", stacklevel=2
+            f"{path}: skipped what stands above line {top.line}, from {title} on", stacklevel=2
         )
     data = rows[len(skipped) + (header is not None) :]
     if not data:
-        raise ValueError(f"{file.path}: there are no rows of data below line {top.line}; add some")
+        raise ValueError(f"{path}: there are no rows of data below line {top.line}; add some")
     if header is not None:
-        return Layout(separator, _names(header, data, shape), True, data)
+        return Layout(_names(header, data, shape), True, data)
     width = max((row.span for row in data if len(row.cells) == shape.length), default=shape.span)
-    return Layout(separator, [str(i + 1) for i in range(width)], False, data)
+    return Layout([str(i + 1) for i in range(width)], False, data)
 
 
-def _sample(rows: Iterable[Row]) -> list[Row]:
+def _sample(path: Path, rows: Iterable[Row]) -> list[Row]:
     sample, cells = [], 0
     for row in rows:
+        if len(row.cells) > MAX_COLUMNS:
+            raise ValueError(
+                f"{path}: line {row.line} has {len(row.cells):,} columns, over the limit of "
+                f"{MAX_COLUMNS:,}; keep fewer"
+            )
         sample.append(row)
         cells += len(row.cells)
-        if len(sample) == _SAMPLE_ROWS or len(row.cells) > MAX_COLUMNS:
-            break
-        if len(sample) > 5 and cells > _SAMPLE_CELLS:
+        if len(sample) == _SAMPLE_ROWS or (len(sample) > 5 and cells > _SAMPLE_CELLS):
             break
     return sample
-
-
-def _typical_rows(rows: list[Row]) -> list[Row]:
-    """The later half of the rows of the prevailing length: data, whatever stands above it."""
-    counts = Counter(len(row.cells) for row in reversed(rows))
-    length = max(counts, key=lambda length: counts[length] * min(length, 3))
-    alike = [row for row in rows if len(row.cells) == length]
-    return alike[-max(1, len(alike) // 2) :]
 
 
 def _is_value(cell: str) -> bool:
@@ -96,37 +91,21 @@ def _is_value(cell: str) -> bool:
     return any_number(cell) is not None or is_image_name(cell.strip()) or is_npy_name(cell.strip())
 
 
-def _guess_separator(file: TextFile) -> str:
-    """The one that splits most rows alike, into the largest share of numbers."""
-
-    def merit(separator: str) -> tuple[float, int]:
-        rows = _sample(split_rows(file.path, file.open(), separator, strict=False))
-        typical = _typical_rows(rows) if rows else []
-        if 5 * len(typical) < len(rows) // 2 or not typical or len(typical[0].cells) < 2:
-            return -1, 0
-        cells = [cell for row in typical[-20:] for cell in row.cells[:50] if cell.strip()]
-        share = sum(any_number(cell) is not None for cell in cells) / max(1, len(cells))
-        # Names and sentences hold spaces too, so only a table of numbers is split at them.
-        return (-1, 0) if separator == " " and share <= 0.5 else (share, len(typical))
-
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
-    best = max(merits, key=merits.__getitem__)
-    return best if merits[best][0] >= 0 else ","
-
-
 class _Shape:
     """What a row of data looks like in one table."""
 
     def __init__(self, rows: list[Row]) -> None:
-        typical = _typical_rows(rows)
-        self.length = len(typical[0].cells)
+        counts = Counter(len(row.cells) for row in reversed(rows))
+        self.length = max(counts, key=lambda length: counts[length] * min(length, 3))
+        alike = [row for row in rows if len(row.cells) == self.length]
+        typical = alike[-max(1, len(alike) // 2) :]  # data, whatever stands above it
         self.span = max(row.span for row in typical)
         self._filled = min(row.filled for row in typical)
-        self._value_columns = []
+        self.value_columns = set()
         for column, cells in enumerate(zip(*(row.cells for row in typical[-9:]), strict=True)):
             values = [_is_value(cell) for cell in cells if not is_missing(cell)]
             if values and 2 * sum(values) >= len(values):
-                self._value_columns.append(column)
+                self.value_columns.add(column)
 
     def is_wide(self, row: Row) -> bool:
         if row.cells[0].startswith("#") and row.span != self.span:
@@ -138,14 +117,11 @@ class _Shape:
 
     def is_data(self, row: Row) -> bool:
         """Whether a row has no more words than values where the typical rows have values."""
-        if not self._value_columns or not self.is_wide(row):
+        if not self.value_columns or not self.is_wide(row):
             return False
-        cells = [row.cells[i] for i in self._value_columns if i < len(row.cells)]
+        cells = [row.cells[i] for i in self.value_columns if i < len(row.cells)]
         values = [_is_value(cell) for cell in cells if not is_missing(cell)]
         return 2 * sum(values) >= len(values)
-
-    def holds_values(self, column: int) -> bool:
-        return column in self._value_columns
 
 
 def _find_header(
@@ -189,7 +165,7 @@ def _counts_columns(row: Row, shape: _Shape) -> bool:
     return (
         len(numbers) == len(cells) - 1 > 1
         and all(left < right for left, right in pairwise(numbers))
-        and shape.holds_values(row.span - 1)
+        and row.span - 1 in shape.value_columns
         and not (_is_value(cells[-1]) or is_missing(cells[-1]))
     )
 
@@ -201,6 +177,6 @@ def _names(header: Row, data: list[Row], shape: _Shape) -> list[str]:
         # R's write.table gives its row names no heading.
         row_names = [row.cells[0].strip() for row in data]
         counted = row_names == [str(i + 1) for i in range(len(data))]
-        if counted or (not shape.holds_values(0) and len(set(row_names)) == len(data)):
+        if counted or (0 not in shape.value_columns and len(set(row_names)) == len(data)):
             return ["", *names]
     return names

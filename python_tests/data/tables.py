@@ -4,8 +4,8 @@ import warnings
 from contextlib import contextmanager
 
 from ordinal_ext.data.columns import Request
+from ordinal_ext.data.delimited import Dialect
 from ordinal_ext.data.examples import Source, read_for_model, read_for_training
-from ordinal_ext.data.table import Dialect
 
 
 def save(folder, content, name="t.csv"):

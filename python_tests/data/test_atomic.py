@@ -71,3 +71,35 @@ def test_a_pipe_stays_a_pipe(tmp_path):
     assert os.read(reader, 10) == b"new"
     os.close(reader)
     assert pipe.is_fifo()
+
+
+def test_a_redirected_output_is_appended_to(old):
+    with open(old, "ab") as log, atomic_write(f"/dev/fd/{log.fileno()}") as file:
+        file.write(b" and new")
+    assert old.read_bytes() == b"old and new"
+
+
+def test_standard_output_is_written_where_it_stands(capfd):
+    os.write(1, b"first, ")
+    with atomic_write("/dev/stdout") as file:
+        file.write(b"second")
+    assert capfd.readouterr().out == "first, second"
+
+
+def test_a_read_only_file_is_kept(old):
+    old.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*model"):
+        atomic_write(old).__enter__()
+    assert old.read_bytes() == b"old"
+
+
+def test_the_next_writer_removes_a_killed_ones_draft_and_not_a_live_ones(old):
+    with atomic_write(old) as live:
+        live.write(b"last")
+        live.flush()
+        (draft,) = old.parent.glob(".*")
+        draft.with_name(draft.name.replace(".tmp", "0.tmp")).write_bytes(b"of a killed writer")
+        with atomic_write(old) as file:
+            file.write(b"new")
+    assert list(old.parent.iterdir()) == [old]
+    assert old.read_bytes() == b"last"

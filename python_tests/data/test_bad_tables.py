@@ -1,13 +1,14 @@
 """A faulty or ambiguous table is refused, with the place and the cause."""
 
 import gzip
+import os
 import re
 import tracemalloc
 
 import pytest
 
+from ordinal_ext.data.delimited import Dialect
 from ordinal_ext.data.layout import MAX_COLUMNS
-from ordinal_ext.data.table import Dialect
 from ordinal_ext.data.text import MAX_LINE_LENGTH
 from python_tests.data.tables import for_training, save
 
@@ -124,6 +125,7 @@ def test_options_override_every_guess(tmp_path):
     assert len(for_training(path, label="4", dialect=Dialect(header=0))) == 2
 
 
+@pytest.mark.slow
 def test_the_column_limit(tmp_path):
     def table(columns):
         return "".join("1," * (columns - 1) + label + "\n" for label in "01")
@@ -150,3 +152,20 @@ def test_memory_is_a_small_multiple_of_the_numbers(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * examples.inputs.nbytes
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        (b"\x89PNG\r\n", "an image"),
+        (b"\0\0\0\x18ftypmp42" + bytes(range(256)) * 9, "holds a NUL"),
+        (b'{"a": 1}\n' * 200_000, "no column 'y'"),
+    ],
+    ids=["photo", "video", "text"],
+)
+def test_a_large_file_of_another_kind_is_refused_from_its_start(tmp_path, start, cause):
+    path = save(tmp_path, start)
+    os.truncate(path, 1 << 32)
+    with pytest.raises(ValueError, match=cause):
+        for_training(path, label="y")

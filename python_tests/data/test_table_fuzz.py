@@ -10,7 +10,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ordinal_ext.data import rows
 from python_tests.data.tables import as_trained, for_training, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -81,12 +80,8 @@ NOTES = st.text(" ,;\t\"'\n\rab1.é", max_size=6)
     separator=st.sampled_from(",;\t"),
     decimal=st.sampled_from(".,"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    block_length=st.sampled_from([1, 40, 1 << 16]),
 )
-def test_written_tables_are_read_back_exactly(
-    tmp_path, monkeypatch, records, separator, decimal, quoting, block_length
-):
-    monkeypatch.setattr(rows, "_BLOCK_LENGTH", block_length)
+def test_written_tables_are_read_back_exactly(tmp_path, records, separator, decimal, quoting):
     records = [*records, (0.5, "", 0.5)]  # shows which mark is the decimal one
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, quoting=quoting)
