@@ -5,11 +5,14 @@ TORCH ?= torch==2.13.0
 BIN := $(abspath $(VENV))/bin
 CUDA_VENV ?= .venv-cuda
 CUDA_TORCH ?= torch==2.14.1 torchvision==0.29.1
+OLDEST_VENV ?= .venv-oldest
+OLDEST_TORCH ?= torch==2.10.0
 CUDA_TOOLS := $(abspath build/cuda-tools)
 INSTALLED_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint ci check-full build bench clean check-cuda test-native test-sanitized gpu-check
+.PHONY: demo test lint ci check-full build bench clean
+.PHONY: check-oldest check-cuda test-native test-sanitized gpu-check
 
 demo: build
 	$(BIN)/ordinal-ext demo
@@ -26,9 +29,15 @@ lint: $(VENV)/.installed
 
 ci: lint test test-native check-cuda test-sanitized
 
-check-full: ci $(CUDA_VENV)/.installed
+check-full: ci check-oldest $(CUDA_VENV)/.installed
 	$(MAKE) -sC python_tests/native arm no-avx
 	$(CUDA_VENV)/bin/python -m pytest -q -m slow
+
+# The quick tests under the oldest torch that we support, on a library built with its headers.
+check-oldest: $(OLDEST_VENV)/.installed
+	ORDINAL_EXT_CUDA=off PATH="$(abspath $(OLDEST_VENV))/bin:$$PATH" \
+		python setup.py -q build_ext --inplace --force --build-temp build/oldest
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The CPU kernels and the QP solver, on random shapes.
 test-native:
@@ -78,6 +87,13 @@ $(CUDA_VENV)/.installed: pyproject.toml
 	$(CUDA_VENV)/bin/python -m pip install -q 'pip>=25.1'
 	$(CUDA_VENV)/bin/python -m pip install -q $(CUDA_TORCH) --group build --group test --group experiments
 	ORDINAL_EXT_CUDA=off $(CUDA_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[vision]'
+	touch $@
+
+$(OLDEST_VENV)/.installed: pyproject.toml
+	test -x $(OLDEST_VENV)/bin/python || $(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python -m pip install -q 'pip>=25.1'
+	$(OLDEST_VENV)/bin/python -m pip install -q '$(OLDEST_TORCH)' --group build --group test
+	ORDINAL_EXT_CUDA=off $(OLDEST_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[train]'
 	touch $@
 
 $(CUDA_TOOLS)/.installed: pyproject.toml | $(VENV)/.installed
