@@ -32,11 +32,11 @@ def _respond(x: Tensor, weight: Tensor) -> Tensor:
     return _windows(x, weight.shape[2]) @ _filters(weight).T
 
 
-def _has_onednn(x: Tensor) -> bool:
+def has_onednn(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
-def _onednn_respond(x: Tensor, weight: Tensor) -> Tensor:
+def onednn_respond(x: Tensor, weight: Tensor) -> Tensor:
     """`_respond` as a channels-last convolution. MKL, behind `@`, is slow on AMD's AVX-512."""
     image, kernels = x[None, :, None].permute(0, 3, 1, 2), weight[..., None]
     responses = torch.mkldnn_convolution(image, kernels, None, (0, 0), (1, 1), (1, 1), 1)
@@ -58,8 +58,8 @@ def bare_products(x: Tensor, weight: Tensor) -> dict[str, Callable[[], Tensor]]:
     windows, filters = _windows(x, weight.shape[2]).contiguous(), _filters(weight).T
     responses = x.new_empty(len(windows), len(weight))
     found = {"bare torch.mm": partial(torch.mm, windows, filters, out=responses)}
-    if _has_onednn(x):
-        found["bare oneDNN product"] = partial(_onednn_respond, x, weight)
+    if has_onednn(x):
+        found["bare oneDNN product"] = partial(onednn_respond, x, weight)
     return found
 
 
@@ -157,9 +157,9 @@ def _compositions(
         "argmax by bag + gather": Composition(packed, argmax_gather_by_bag),
         "padded max": Composition(padded, padded_max),
     }
-    if _has_onednn(x):
+    if has_onednn(x):
         for name in ("embedding_bag", "argmax + gather", "argmax by bag + gather"):
-            pool = partial(found[name].pool, respond=_onednn_respond)
+            pool = partial(found[name].pool, respond=onednn_respond)
             found[f"{name}, oneDNN"] = Composition(packed, pool)
     if window > 1:
         found["Conv1d + max"] = Composition(padded.mT.contiguous(), conv1d_max)

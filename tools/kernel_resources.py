@@ -99,6 +99,10 @@ def planned_launches(arch: int) -> dict[str, device.Launch]:
             launches += device.launches()
             values.sum().backward()
             launches += device.launches()
+        torch.ops.ordinal_ext.mask_rows(torch.tensor([[True]]))
+        launches += device.launches()
+        torch.ops.ordinal_ext.batch_rows(torch.tensor([0]), 1)
+        launches += device.launches()
     symbols = map(str.split, output_of("nm", "--defined-only", device.library()._name).splitlines())
     symbol_at = {int(offset, 16): symbol for offset, _, symbol in symbols}
     return {short_name(symbol_at[launch.offset]): launch for launch in launches}
