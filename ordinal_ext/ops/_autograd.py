@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import unwrap_if_dead
+from torch.autograd import forward_ad
 from torch.jit._trace import is_tracing
 
 Outputs = tuple[Tensor, ...]
@@ -33,7 +35,7 @@ def differentiable(
 
     def run(*inputs: Any) -> Outputs:
         with torch._C._AutoDispatchBelowAutograd():
-            outputs: Outputs = op(*inputs)
+            outputs: Outputs = op._op(*inputs)
         return outputs
 
     def run_and_save(ctx: Any, *inputs: Any) -> Outputs:
@@ -42,13 +44,16 @@ def differentiable(
         return outputs
 
     def call(*inputs: Any) -> Outputs:
+        outputs: Outputs
         if torch.compiler.is_compiling() or is_tracing():
-            function = op
+            outputs = op(*inputs)
         elif torch._C._are_functorch_transforms_active():
-            function = transformable.apply
+            outputs = transformable.apply(*inputs)
+        elif torch.is_grad_enabled() or forward_ad._current_level >= 0:
+            # All that `Function.apply` would do here before its native half, in less time.
+            outputs = record(*[unwrap_if_dead(x) if type(x) is Tensor else x for x in inputs])
         else:
-            function = plain.apply
-        outputs: Outputs = function(*inputs)
+            outputs = run(*inputs)
         return outputs
 
     def batched(info: Any, dims: Dims, *inputs: Any) -> tuple[Outputs, Dims]:
@@ -61,6 +66,7 @@ def differentiable(
 
     torch.library.register_vmap(op, batched)
     plain = _function(name, forward=run_and_save, backward=backward)
+    record = super(torch.autograd.Function, plain).apply
     transformable = _function(
         name, forward=run, setup_context=setup_context, backward=backward, vmap=batched
     )
