@@ -4,8 +4,11 @@ import copy
 import importlib.util
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -13,9 +16,12 @@ from torch import Tensor, nn
 from ordinal_ext.data.images import typical_size
 from ordinal_ext.training.engine.settings import NONE, Rule, instance, integer
 from ordinal_ext.training.inputs import MAX_IMAGE_SIDE, Kind
+from ordinal_ext.training.loader import Loader
+from ordinal_ext.training.scaling import moments
 
 BUILT_IN = ("mlp", "lenet")
 PHOTO_BACKBONE = "resnet18.a1_in1k"
+PATCH_STRIDE = 16
 _THUMBNAIL_AREA = 64 * 64
 
 _SIDE = integer(1, MAX_IMAGE_SIDE)
@@ -120,29 +126,73 @@ def make_backbone(choice: str | nn.Module, shape: tuple[int, ...], pretrained: b
         raise ValueError(f"backbone {choice!r} is for images; a table takes 'mlp' or a module")
     if choice == "lenet":
         return LeNet(*shape).float()
-    options = {"img_size": shape[1:]} if timm_config(choice).fixed_input_size else {}
-    try:
-        backbone: nn.Module = _timm().create_model(
-            choice, pretrained=pretrained, num_classes=0, in_chans=shape[0], **options
-        )
-    except Exception as error:  # The hub's client has exception types of its own.
-        cause = " ".join(str(error).split())[:200]
-        remedy = "; check the network, or set pretrained=False" if pretrained else ""
-        raise ValueError(f"timm could not make backbone {choice!r} ({cause}){remedy}") from error
-    return backbone.float()
+    return _timm_model(choice, shape, pretrained, num_classes=0)
+
+
+def make_mapper(
+    choice: str | nn.Module, shape: tuple[int, ...], stage: int | None, pretrained: bool
+) -> tuple[nn.Module, int | None]:
+    """A backbone that gives a feature map, and the stage, counted from 0, after which it ends.
+
+    By default that is the last stage whose places are at most `PATCH_STRIDE` pixels apart.
+    """
+    if isinstance(choice, nn.Module):
+        if stage is not None:
+            raise ValueError("stage is for timm's backbones; your own module gives its own map")
+        return make_backbone(choice, shape, pretrained), None
+    if choice in BUILT_IN:
+        raise ValueError(f"backbone {choice!r} gives no feature map; use a timm name or a module")
+    whole: Any = _timm_model(choice, shape, pretrained=False, features_only=True)
+    strides = [each["reduction"] for each in whole.feature_info.info]
+    if stage is None:
+        fine_enough = max(PATCH_STRIDE, min(strides))
+        stage = max(index for index, stride in enumerate(strides) if stride <= fine_enough)
+    if stage >= len(strides):
+        raise ValueError(f"stage is {stage}, but {choice!r} has stages 0 to {len(strides) - 1}")
+    return _timm_model(choice, shape, pretrained, features_only=True, out_indices=[stage]), stage
 
 
 def count_features(backbone: nn.Module, shape: tuple[int, ...]) -> int:
     """Try the backbone on two blank inputs."""
-    try:
-        with torch.no_grad():
-            output = backbone.eval()(torch.zeros(2, *shape, dtype=torch.float32))
-    except (RuntimeError, AssertionError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise ValueError(f"the backbone fails on inputs of shape {shape} ({cause})") from error
+    with failures(shape), torch.no_grad():
+        output = backbone.eval()(torch.zeros(2, *shape, dtype=torch.float32))
     if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != 2:
         raise ValueError("the backbone must return one tensor of features, [rows, features]")
     return output[0].numel()
+
+
+@contextmanager
+def failures(shape: tuple[int, ...]) -> Iterator[None]:
+    """Report a backbone's own error in one line."""
+    try:
+        yield
+    except (RuntimeError, AssertionError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise ValueError(f"the backbone fails on inputs of shape {(*shape,)} ({cause})") from error
+
+
+def pixel_scale(backbone: nn.Module, images: Loader, pretrained: bool) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and deviation: those that the backbone was made for, or the images'."""
+    channels = images.shape[0]
+    config = getattr(backbone, "pretrained_cfg", None)
+    if pretrained and config and (white := _white_level(images.values)):
+        mean, deviation = (white * torch.tensor(config[name]) for name in ("mean", "std"))
+        if len(mean) != channels:
+            return mean.mean().expand(channels), deviation.mean().expand(channels)
+        return mean, deviation
+    sample = images.chunks(range(0, len(images), math.ceil(len(images) / 512)))
+    mean, deviation = moments(x.movedim(1, -1).reshape(-1, channels) for x in sample)
+    # A channel may be constant in the sample alone.
+    return mean, deviation.where(deviation > 0, deviation.max() if deviation.any() else 1.0)
+
+
+def _white_level(values: NDArray[Any]) -> int | None:
+    """The value of white, if the images look like plain pixels."""
+    if values.ndim == 1 or values.dtype == np.uint8:
+        return 255
+    if values.min() < 0 or values.max() > 255:
+        return None
+    return 1 if values.max() <= 1 else 255
 
 
 def timm_config(name: str) -> Any:
@@ -158,6 +208,20 @@ def timm_config(name: str) -> Any:
         return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError as error:
         raise ValueError(f"backbone {name!r} is not in timm ({error})") from None
+
+
+def _timm_model(name: str, shape: tuple[int, ...], pretrained: bool, **options: Any) -> nn.Module:
+    if timm_config(name).fixed_input_size:
+        options["img_size"] = shape[1:]
+    try:
+        model: nn.Module = _timm().create_model(
+            name, pretrained=pretrained, in_chans=shape[0], **options
+        )
+    except Exception as error:  # The hub's client has exception types of its own.
+        cause = " ".join(str(error).split())[:200]
+        remedy = "; check the network, or set pretrained=False" if pretrained else ""
+        raise ValueError(f"timm could not make backbone {name!r} ({cause}){remedy}") from error
+    return model.float()
 
 
 def _timm() -> Any:

@@ -1,10 +1,14 @@
 """Bags as packed rows, a bounded chunk at a time, and their scale."""
 
+import math
+import tempfile
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ordinal_ext.data.bags import Bags
+from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
 from ordinal_ext.training.inputs import CHUNK_VALUES
 from ordinal_ext.training.scaling import moments
 
@@ -25,6 +29,26 @@ def pack(bags: Bags, chunk: Tensor) -> Tensor:
         packed[start : start + len(rows)] = rows
         start += len(rows)
     return torch.from_numpy(packed)
+
+
+def spill(parts: Iterable[Tensor], shape: tuple[int, ...]) -> Tensor:
+    """Float32 parts, joined. A large result is a mapped temporary file, which has no name.
+
+    The system keeps in memory as much of it as there is room for.
+    """
+    if (size := 4 * math.prod(shape)) <= RESIDENT_BYTES:
+        return torch.cat([part.cpu() for part in parts])
+    # Written, not assigned through the map, where a full disk would kill the process.
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(part.cpu().contiguous().numpy().data for part in parts)
+            file.flush()
+            return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=shape))
+    except OSError as error:
+        raise ValueError(
+            f"cannot keep {size / 1e9:.2g} GB of features in {tempfile.gettempdir()} "
+            f"({error.strerror}); set TMPDIR to a folder with room"
+        ) from error
 
 
 def common_scale(bags: Bags) -> tuple[Tensor, Tensor]:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ordinal_ext.training.backbones import BUILT_IN
+from ordinal_ext.training.backbones import BUILT_IN, pixel_scale
 from ordinal_ext.training.cnnpor.network import OrdinalNetwork
 from ordinal_ext.training.cnnpor.settings import Settings
 from ordinal_ext.training.engine.settings import unless_auto
@@ -18,30 +17,10 @@ from ordinal_ext.training.scaling import moments
 
 def fit_scale(network: OrdinalNetwork, inputs: Loader, pretrained: bool) -> None:
     """Standardise columns or channels, unless the backbone brings its own normalisation."""
-    channels = inputs.shape[0]
     if len(inputs.shape) == 1:
         network.scale.set(*moments(inputs.chunks()))
-        return
-    config = getattr(network.backbone, "pretrained_cfg", None)
-    if pretrained and config and (white := _white_level(inputs.values)):
-        mean, deviation = (white * torch.tensor(config[name]) for name in ("mean", "std"))
-        if len(mean) != channels:
-            mean, deviation = mean.mean().expand(channels), deviation.mean().expand(channels)
     else:
-        sample = inputs.chunks(range(0, len(inputs), math.ceil(len(inputs) / 512)))
-        mean, deviation = moments(x.movedim(1, -1).reshape(-1, channels) for x in sample)
-        # A channel may be constant in the sample alone.
-        deviation = deviation.where(deviation > 0, deviation.max() if deviation.any() else 1.0)
-    network.scale.set(mean, deviation)
-
-
-def _white_level(values: NDArray[Any]) -> int | None:
-    """The value of white, if the images look like plain pixels."""
-    if values.ndim == 1 or values.dtype == np.uint8:
-        return 255
-    if values.min() < 0 or values.max() > 255:
-        return None
-    return 1 if values.max() <= 1 else 255
+        network.scale.set(*pixel_scale(network.backbone, inputs, pretrained))
 
 
 def choose_training(
