@@ -1,5 +1,8 @@
 """Fused PyTorch kernels for ordered grades, and for the top of a ranked list of bags."""
 
+from ordinal_ext import _startup  # noqa: F401  (before torch)
+
+# isort: split
 from ordinal_ext import metrics, nn, reference
 from ordinal_ext._native import __version__, build_info
 from ordinal_ext.ops.bag_max import bag_max_conv, bag_topk_conv

@@ -6,19 +6,19 @@ import os
 import signal
 import sys
 import warnings
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
+from ordinal_ext import _startup
 from ordinal_ext.cli.arguments import parse_arguments
 from ordinal_ext.cli.processes import process_rank
 
 __all__ = ["main"]
 
 _BAD_INPUT = 2
-_BROKEN_PIPE = 141
 _TRAIN_EXTRA = {"sklearn", "pandas", "PIL", "safetensors", "matplotlib", "tqdm"}
 _TRAIN_EXTRA |= {"charset_normalizer", "clevercsv"}
 
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         with _plain_warnings():
-            status = _run(parse_arguments(sys.argv[1:] if argv is None else argv))
+            status = _run(**vars(parse_arguments(sys.argv[1:] if argv is None else argv)))
             sys.stdout.flush()
         return status
     except KeyboardInterrupt:
@@ -37,25 +37,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # The reader has seen enough, as with `| head`.
         _discard_unwritten_output()
-        return _BROKEN_PIPE
-    except (ValueError, OSError, ImportError, MemoryError) as error:
+        return 128 + signal.SIGPIPE
+    except (ValueError, OSError, ImportError, MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _is_out_of_memory(error):
+            raise
         _discard_unwritten_output()
         _report(f"error: {_explain(error)}")
         return _BAD_INPUT
-    except RuntimeError as error:
-        # On the CPU, torch has no error type of its own for this.
-        if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):
-            raise
-        _report(f"error: {_explain(MemoryError())}")
-        return _BAD_INPUT
 
 
-def _run(arguments: Namespace) -> int:
+def _run(command: str, **options: Any) -> int:
     # Imported late, so that --help and doctor need only the core install.
-    command = importlib.import_module(f"{__name__}.{arguments.command}")
-    status: int | None
-    status = command.run() if arguments.command in ("demo", "doctor") else command.run(arguments)
-    return status or 0
+    run = importlib.import_module(f"{__name__}.{command}").run
+    if "data" in options:
+        options = importlib.import_module(f"{__name__}.models").plain_values(options)
+    _startup.end()
+    return run(**options) or 0
 
 
 def _discard_unwritten_output() -> None:
@@ -71,9 +68,16 @@ def _explain(error: Exception) -> str:
         return f"this command needs {error.name}; run: pip install 'ordinal-ext[train]'"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, MemoryError):
+    if _is_out_of_memory(error):
         return "out of memory; use a smaller batch, a smaller model or less data"
     return str(error)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # On the CPU, torch has no error type of its own for this.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
+        error
+    )
 
 
 def _report(message: str) -> None:

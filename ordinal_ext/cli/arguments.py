@@ -45,10 +45,6 @@ class _Parser(argparse.ArgumentParser):
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     """Raises `ValueError` for bad arguments."""
-    return build_parser().parse_args(_normalise(argv))
-
-
-def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="ordinal-ext",
         description="Train, check and apply models of ordered grades (cnnpor) and bags (convmpt).",
@@ -82,7 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add(commands, "demo", "train both models on data that ships with scikit-learn", "demo")
     _add(commands, "doctor", "print the build, and check each back end", "doctor")
-    return parser
+    return parser.parse_args(_normalise(argv))
 
 
 def _add(commands: Any, name: str, summary: str, *examples: str) -> argparse.ArgumentParser:
@@ -106,14 +102,24 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         add("--predictions", type=Path, metavar="CSV", help="write the out-of-fold predictions")
         add("--json", action="store_true", help="print one JSON object")
     if kind == "cnnpor":
-        add("--order", type=_names, metavar="A,B,C", help="the grades, lowest first; words need it")
-    add("--seed", "--random-state", type=_seed, default=0, metavar="N", help="default: 0")
+        add(
+            "--order", type=_grades, metavar="A,B,C", help="the grades, lowest first; words need it"
+        )
+    add(
+        "--seed",
+        "--random-state",
+        dest="random_state",
+        type=_seed,
+        default=0,
+        metavar="N",
+        help="default: 0",
+    )
     _add_reading(parser, bags=kind == "convmpt")
     add_settings(parser.add_argument_group("model settings (the defaults adapt to the data)"), kind)
 
 
 def _add_applying(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file that train wrote")
+    parser.add_argument("model_file", type=Path, metavar="MODEL", help="a file that train wrote")
     parser.add_argument("data", type=Path, metavar="DATA", help=_DATA_HELP)
     _add_reading(parser, bags=True)
 
@@ -156,6 +162,13 @@ def _names(text: str) -> list[str]:
     names = [name.strip() for row in csv.reader(text.splitlines()) for name in row]
     if not names or not all(names):
         raise argparse.ArgumentTypeError(f"expected names between commas, not {text!r}")
+    return names
+
+
+def _grades(text: str) -> list[str]:
+    names = _names(text)
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise argparse.ArgumentTypeError(f"{repeated[0]!r} is listed twice; list each grade once")
     return names
 
 

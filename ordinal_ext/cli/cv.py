@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,13 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from tqdm import tqdm
 
-from ordinal_ext.cli.models import new_model, read_training_data
+from ordinal_ext.cli.models import Plan
 from ordinal_ext.cli.output import check_outputs, to_csv, write_files
 from ordinal_ext.cli.predictions import Columns, id_columns, predict
 from ordinal_ext.cli.processes import process_group, process_rank
 from ordinal_ext.cli.report import average, measure, render
 from ordinal_ext.data.cells import quote
-from ordinal_ext.data.examples import Examples
+from ordinal_ext.data.examples import Examples, Source, read_for_training
 from ordinal_ext.data.labels import label_key
 
 _DEFAULT_FOLDS = 5
@@ -24,56 +23,59 @@ _DEFAULT_FOLDS = 5
 Folds = dict[str, NDArray[np.intp]]  # the held-out examples, by the fold's name
 
 
-def run(arguments: Namespace) -> None:
-    if "patience" in arguments:
+def run(
+    *, source: Source, plan: Plan, folds: int | None, predictions: Path | None, json: bool
+) -> None:
+    if "patience" in plan.settings:
         raise ValueError("--patience needs validation data, and cv holds none out; leave it out")
-    examples = read_training_data(arguments)
-    folds = (
-        _given_folds(examples, arguments.data) if arguments.fold else _split(examples, arguments)
-    )
-    _check_classes(examples, folds, arguments)
+    examples = read_for_training(source, plan.order)
+    if source.request.fold:
+        parts = _given_folds(examples, source.path)
+    else:
+        count = _DEFAULT_FOLDS if folds is None else folds
+        parts = _split(examples, source.path, count, plan.settings["random_state"])
+    _check_classes(examples, parts, source.path, plan.kind)
     is_first = process_rank() == 0
     if is_first:
-        check_outputs({"--predictions": arguments.predictions}, [arguments.data, *examples.files])
+        check_outputs({"--predictions": predictions}, [source.path, *examples.files])
 
     reports, tables = [], []
-    shown = is_first and getattr(arguments, "verbose", True) and sys.stderr.isatty()
-    with process_group(arguments.device):
-        for number, name in enumerate(tqdm(folds, "folds", leave=False, disable=not shown), 1):
-            model = new_model(arguments, examples)
+    shown = is_first and plan.settings["verbose"] and sys.stderr.isatty()
+    with process_group(plan.settings["device"]):
+        for number, name in enumerate(tqdm(parts, "folds", leave=False, disable=not shown), 1):
+            model = plan.new_model(examples.classes)
             if model.checkpoint is not None:
                 model.checkpoint = Path(model.checkpoint, f"fold-{number}")
-            training = examples.take(np.delete(np.arange(len(examples)), folds[name]))
+            training = examples.take(np.delete(np.arange(len(examples)), parts[name]))
             model.fit(training.inputs, training.labels)
             if is_first:
-                held_out = examples.take(folds[name])
-                predictions = predict(model, held_out)
-                reports.append({"fold": name, **measure(held_out.labels, predictions)})
-                tables.append(predictions.columns() | {"fold": np.full(len(held_out), name)})
+                held_out = examples.take(parts[name])
+                answers = predict(model, held_out)
+                reports.append({"fold": name, **measure(held_out.labels, answers)})
+                tables.append(answers.columns() | {"fold": np.full(len(held_out), name)})
     if is_first:
-        if arguments.predictions is not None:
-            write_files({arguments.predictions: to_csv(_out_of_fold(examples, folds, tables))})
+        if predictions is not None:
+            write_files({predictions: to_csv(_out_of_fold(examples, parts, tables))})
         means = average([{k: v for k, v in report.items() if k != "fold"} for report in reports])
-        print(render(means | {"folds": reports}, as_json=arguments.json))
+        print(render(means | {"folds": reports}, as_json=json))
 
 
-def _split(examples: Examples, arguments: Namespace) -> Folds:
-    count = _DEFAULT_FOLDS if arguments.folds is None else arguments.folds
+def _split(examples: Examples, data: Path, count: int, seed: int) -> Folds:
     groups = examples.ids.get("group")
     classes, codes, sizes = np.unique(examples.labels, return_inverse=True, return_counts=True)
     most = sizes.max() if groups is None else min(sizes.max(), len(set(groups)))
     if not 2 <= count <= most:
         raise ValueError(
-            f"{arguments.data}: cannot make {count} folds; --folds must be at least 2, and this "
+            f"{data}: cannot make {count} folds; --folds must be at least 2, and this "
             f"data allows at most {most}"
         )
     if sizes.min() < count:
         message = f"{quote(classes[sizes.argmin()])} has fewer examples than there are folds"
-        warnings.warn(f"{arguments.data}: {message}", stacklevel=2)
+        warnings.warn(f"{data}: {message}", stacklevel=2)
     kind = StratifiedKFold if groups is None else StratifiedGroupKFold
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        splits = kind(count, shuffle=True, random_state=arguments.seed).split(codes, codes, groups)
+        splits = kind(count, shuffle=True, random_state=seed).split(codes, codes, groups)
         return {str(number): rows for number, (_, rows) in enumerate(splits, 1)}
 
 
@@ -94,21 +96,21 @@ def _given_folds(examples: Examples, data: Path) -> Folds:
     return {spellings[key]: np.flatnonzero(column == spellings[key]) for key in keys}
 
 
-def _check_classes(examples: Examples, folds: Folds, arguments: Namespace) -> None:
+def _check_classes(examples: Examples, folds: Folds, data: Path, kind: str) -> None:
     """Fail now, not after hours of training the folds before a bad one."""
     for name, rows in folds.items():
-        fold = f"{arguments.data}: fold {name}"
+        fold = f"{data}: fold {name}"
         if len(rows) == 0:
             raise ValueError(f"{fold} is empty, as the groups are few or uneven; use fewer folds")
         left = set(np.delete(examples.labels, rows).tolist())
         absent = [label for label in np.unique(examples.labels).tolist() if label not in left]
         # A grade that is never seen is merely never predicted; a class of bags needs its own task.
-        if len(left) < 2 or (absent and arguments.kind == "convmpt"):
+        if len(left) < 2 or (absent and kind == "convmpt"):
             raise ValueError(
                 f"{fold} holds every example of {quote(absent[0])}, which leaves none to train on; "
                 "add examples, or spread them over the folds"
             )
-        if arguments.kind == "convmpt" and len(np.unique(examples.labels[rows])) < 2:
+        if kind == "convmpt" and len(np.unique(examples.labels[rows])) < 2:
             warnings.warn(f"{fold} has one class, so it has no Pos@Top or AUC", stacklevel=2)
 
 

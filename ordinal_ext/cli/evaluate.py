@@ -1,31 +1,30 @@
 """`ordinal-ext evaluate`."""
 
-from argparse import Namespace
-
-import numpy as np
+from pathlib import Path
 
 from ordinal_ext.cli.models import read_data_for
 from ordinal_ext.cli.output import check_outputs, write_files
 from ordinal_ext.cli.predictions import predict
 from ordinal_ext.cli.report import measure, render
 from ordinal_ext.data.cells import quote
+from ordinal_ext.data.examples import Source
 from ordinal_ext.training import ConvMPT, load
 
 
-def run(arguments: Namespace) -> None:
-    model = load(arguments.model, device=arguments.device)
-    examples = read_data_for(model, arguments, labelled=True)
-    if isinstance(model, ConvMPT) and len(np.unique(examples.labels)) < 2:
+def run(*, model_file: Path, device: str, source: Source, json: bool, plot: Path | None) -> None:
+    model = load(model_file, device=device)
+    examples = read_data_for(model, model_file, source, labelled=True)
+    if isinstance(model, ConvMPT) and len(set(examples.labels)) < 2:
         raise ValueError(
-            f"{arguments.data}: only one class, {quote(examples.labels[0])}; "
+            f"{source.path}: only one class, {quote(examples.labels[0])}; "
             "Pos@Top needs bags of two or more"
         )
-    check_outputs({"--plot": arguments.plot}, [arguments.model, arguments.data, *examples.files])
+    check_outputs({"--plot": plot}, [model_file, source.path, *examples.files])
 
     predictions = predict(model, examples)
     report = measure(examples.labels, predictions)
-    if arguments.plot is not None:
+    if plot is not None:
         from ordinal_ext.cli.plots import draw  # matplotlib is slow to import
 
-        write_files({arguments.plot: draw(examples.labels, predictions, arguments.plot.suffix)})
-    print(render(report, as_json=arguments.json))
+        write_files({plot: draw(examples.labels, predictions, plot.suffix)})
+    print(render(report, as_json=json))

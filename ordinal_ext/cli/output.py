@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _BLOCK_ROWS = 1 << 14
 
 
-def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
     """Refuse outputs, given by option, that cannot be written or would replace an input."""
     options_by_target: dict[Path, str] = {}
     existing = {}
@@ -39,7 +39,7 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | No
             raise ValueError(f"{path}: its folder cannot be written to; change {option}")
         if (other := options_by_target.setdefault(target, option)) != option:
             raise ValueError(f"{path}: both {other} and {option} name this file; change one")
-    for source in filter(None, inputs) if existing else ():
+    for source in inputs if existing else ():
         for option, path in existing.items():
             if source.exists() and path.samefile(source):
                 raise ValueError(f"{path}: this is an input of the command; change {option}")

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ordinal_ext.data.images import typical_size
-from ordinal_ext.training.engine.settings import NONE, Rule, instance, integer
-from ordinal_ext.training.inputs import MAX_IMAGE_SIDE, Kind
+from ordinal_ext.training.inputs import Kind
 from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.scaling import moments
 
@@ -23,14 +22,6 @@ BUILT_IN = ("mlp", "lenet")
 PHOTO_BACKBONE = "resnet18.a1_in1k"
 PATCH_STRIDE = 16
 _THUMBNAIL_AREA = 64 * 64
-
-_SIDE = integer(1, MAX_IMAGE_SIDE)
-BACKBONE = instance("a name or an nn.Module", str, nn.Module)
-IMAGE_SIZE = NONE | Rule(
-    f"(height, width), each from 1 to {MAX_IMAGE_SIDE}",
-    lambda x: isinstance(x, tuple | list) and len(x) == 2 and all(map(_SIDE.allows, x)),
-    tuple,
-)
 
 
 class MLP(nn.Module):

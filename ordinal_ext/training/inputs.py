@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from ordinal_ext.data.bags import MAX_FEATURES, Bags, as_array, list_bags
+from ordinal_ext.settings import MAX_IMAGE_SIDE
 
-MAX_IMAGE_SIDE = 8192
 CHUNK_VALUES = 1 << 22  # The most numbers to work on at a time.
 
 Kind = Literal["table", "array", "photos", "bags"]

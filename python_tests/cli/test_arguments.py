@@ -28,8 +28,12 @@ def test_help_shows_an_example_that_parses(command, capsys):
 
 
 @pytest.mark.parametrize(("kind", "estimator"), [("cnnpor", CNNPOR), ("convmpt", ConvMPT)])
-def test_every_setting_is_an_option(kind, estimator):
-    options = {setting.name for setting in SETTINGS[kind]} | {"device", "random_state"}
+def test_every_setting_is_an_option(kind, estimator, capsys):
+    with pytest.raises(SystemExit):
+        main(["train", kind, "--help"])
+    flags = re.findall(r"--[\w-]+", capsys.readouterr().out)
+    options = {flag[2:].replace("-", "_") for flag in flags if not flag.startswith("--no-")}
+    options &= SETTINGS[kind].keys() - {"order"}
     assert options == estimator().get_params().keys() - {"order"}
 
 

@@ -118,3 +118,11 @@ def test_public_sets(spawn, data_dir, tmp_path, kind, train, test, options, meas
     )
     assert len(printed) == count
     assert set(printed["prediction"]) <= set(load(tmp_path / "m").classes_.tolist())
+
+
+@pytest.mark.parametrize("start", ["-m ordinal_ext", "ordinal-ext"])
+def test_ctrl_c_during_start_up_is_one_line(spawn, tmp_path, start):
+    (tmp_path / "ordinal-ext").write_text("from ordinal_ext.cli import main")
+    (tmp_path / "torch.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    result = spawn(f"{start} doctor", check=False)
+    assert (result.returncode, result.stderr) == (130, "ordinal-ext: interrupted\n")

@@ -13,9 +13,9 @@ import safetensors.torch
 import torch
 from sklearn.exceptions import NotFittedError
 
+from ordinal_ext.settings import integer, setting
 from ordinal_ext.training import CNNPOR, ConvMPT, load
 from ordinal_ext.training.engine import archive
-from ordinal_ext.training.engine.settings import integer, setting
 from python_tests.training import samples
 
 FIXTURES = Path(__file__).parent / "format_1"

@@ -9,8 +9,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ordinal_ext.nn import CNNPORLoss
 from ordinal_ext.sampler import RankSampler
+from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training.cnnpor.network import OrdinalNetwork
-from ordinal_ext.training.cnnpor.settings import Settings
 from ordinal_ext.training.engine.loop import Metrics, Run
 from ordinal_ext.training.loader import Loader
 

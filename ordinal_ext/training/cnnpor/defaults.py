@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ordinal_ext.settings import unless_auto
+from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training.backbones import BUILT_IN, pixel_scale
 from ordinal_ext.training.cnnpor.network import OrdinalNetwork
-from ordinal_ext.training.cnnpor.settings import Settings
-from ordinal_ext.training.engine.settings import unless_auto
 from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.scaling import moments
 

@@ -9,15 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ordinal_ext.settings import check_settings
+from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training import backbones, labels
 from ordinal_ext.training.cnnpor import defaults
 from ordinal_ext.training.cnnpor.batches import RankedBatches
 from ordinal_ext.training.cnnpor.network import Architecture, OrdinalNetwork, build, lay_out
-from ordinal_ext.training.cnnpor.settings import Settings
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
 from ordinal_ext.training.engine.loop import Metrics, Run, Schedule, Validation, train
-from ordinal_ext.training.engine.settings import check_settings
 from ordinal_ext.training.inputs import Kind, describe
 from ordinal_ext.training.labels import Labels
 from ordinal_ext.training.loader import Loader

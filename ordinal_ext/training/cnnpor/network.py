@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ordinal_ext.nn import OrdinalHead
+from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training.backbones import BUILT_IN, MLP, LeNet, count_features, make_backbone
-from ordinal_ext.training.cnnpor.settings import Settings
 from ordinal_ext.training.engine.archive import Tensors
 from ordinal_ext.training.scaling import Standardise
 

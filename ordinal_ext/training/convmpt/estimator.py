@@ -13,15 +13,15 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
 from ordinal_ext.data.bags import Bags
+from ordinal_ext.settings import unless_auto
+from ordinal_ext.settings.convmpt import ACTIVATION, Settings
 from ordinal_ext.training import labels
 from ordinal_ext.training.convmpt.network import Architecture, BagNetwork
 from ordinal_ext.training.convmpt.pooling import PooledBags
-from ordinal_ext.training.convmpt.settings import ACTIVATION, Settings
 from ordinal_ext.training.convmpt.solvers import DualSolver, MinibatchSolver, mean_pos_at_top
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
 from ordinal_ext.training.engine.loop import Run, Schedule, Validation, train
-from ordinal_ext.training.engine.settings import unless_auto
 from ordinal_ext.training.engine.world import World
 from ordinal_ext.training.inputs import describe_bags
 from ordinal_ext.training.labels import Labels

@@ -16,8 +16,8 @@ from ordinal_ext import pos_at_top_loss
 from ordinal_ext.metrics import pos_at_top
 from ordinal_ext.ops.top_push import solve_unchecked
 from ordinal_ext.sampler import RankSampler
+from ordinal_ext.settings.convmpt import Settings
 from ordinal_ext.training.convmpt.pooling import Pooled, PooledBags
-from ordinal_ext.training.convmpt.settings import Settings
 from ordinal_ext.training.engine.loop import Metrics
 
 # The positives' mean lead over θ, in margins, below which a task is rescued, and has collapsed.

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ordinal_ext.training.engine import settings
+from ordinal_ext import settings
 from ordinal_ext.training.engine.archive import digest
 from ordinal_ext.training.engine.checkpoint import Checkpoint, Progress
 from ordinal_ext.training.engine.loop import Run

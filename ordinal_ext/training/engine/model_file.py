@@ -12,8 +12,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from ordinal_ext import settings
 from ordinal_ext.training import labels, legacy
-from ordinal_ext.training.engine import archive, settings
+from ordinal_ext.training.engine import archive
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.inputs import InputSpec
 

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from torch import nn
 
-from ordinal_ext.training.backbones import BACKBONE, IMAGE_SIZE
-from ordinal_ext.training.engine.settings import (
+from ordinal_ext.settings import (
     AUTO,
+    BACKBONE,
     FLAG,
+    IMAGE_SIZE,
     NONE,
     NOT_NEGATIVE,
     Auto,

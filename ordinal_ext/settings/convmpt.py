@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ordinal_ext.training.engine.settings import (
+from ordinal_ext.settings import (
     AUTO,
     NOT_NEGATIVE,
     POSITIVE,

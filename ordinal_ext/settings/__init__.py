@@ -1,4 +1,7 @@
-"""A setting is declared once, as a field. Its check, help, option and stored form follow."""
+"""A setting is declared once, as a field. Its check, help, option and stored form follow.
+
+Internal. It stands beside `training` because `--help` must work without the `[train]` extra.
+"""
 
 import math
 import os
@@ -62,6 +65,14 @@ NONE = one_of(None)
 FLAG = instance("True or False", bool, np.bool_)
 POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0, float)
 NOT_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0, float)
+MAX_IMAGE_SIDE = 8192
+_SIDE = integer(1, MAX_IMAGE_SIDE)
+BACKBONE = instance("a name or an nn.Module", str, torch.nn.Module)
+IMAGE_SIZE = NONE | Rule(
+    f"(height, width), each from 1 to {MAX_IMAGE_SIDE}",
+    lambda x: isinstance(x, tuple | list) and len(x) == 2 and all(map(_SIDE.allows, x)),
+    tuple,
+)
 
 
 class Setting(NamedTuple):
@@ -84,7 +95,7 @@ def setting(
 class CommonSettings:
     lr: float | Auto = setting("auto", AUTO | POSITIVE, "peak learning rate")
     patience: int | None = setting(
-        None, integer(1) | NONE, "stop after this many epochs with no gain on validation data"
+        None, integer(1) | NONE, "stop after N epochs with no gain on validation_data, or --valid"
     )
     checkpoint: str | os.PathLike[str] | None = setting(
         None,
