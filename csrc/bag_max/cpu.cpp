@@ -15,8 +15,6 @@ void set_screening(ScreenProduct product) { screening = product; }
 ScreenCounts take_screen_counts() { return {screened.exchange(0), recomputed.exchange(0)}; }
 
 void forward_on_cpu(const ForwardParams& params, const Threads& threads) {
-  OX_CHECK(!params.bags.order && params.top == 1 && params.groups == 1 && !params.wide,
-           "this back end takes only plain bags");
   const std::vector<Bag> bags = locate_bags(params.bags);
   if (params.table) write_table(params.bags, bags, params.table);
   const ScreenCounts counts = OX_DISPATCH(forward(params, bags, threads, screening));

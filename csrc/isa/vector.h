@@ -46,23 +46,73 @@ OX_INLINE V maximum(V a, V b) {
   return a > b ? a : b;
 }
 
-// Folds the upper half of the lanes onto the lower until one is left.
-template <bool kMaximum, int kCount>
-OX_INLINE float fold_lanes(Vector<float, kCount> lanes) {
-  if constexpr (kCount == 2) {
-    return kMaximum ? maximum(lanes[0], lanes[1]) : lanes[0] + lanes[1];
+template <class V>
+OX_INLINE V minimum(V a, V b) {
+  return a < b ? a : b;
+}
+
+// Lanes of `a` and `b`, numbered through both.
+template <int... kPicks, class V>
+OX_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, kPicks...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){kPicks...});
+#endif
+}
+
+// Transposes a square of 16-byte vectors.
+template <class V>
+OX_INLINE void transpose(V (&rows)[2]) {
+  const V first = shuffle<0, 2>(rows[0], rows[1]);
+  rows[1] = shuffle<1, 3>(rows[0], rows[1]);
+  rows[0] = first;
+}
+
+template <class V>
+OX_INLINE void transpose(V (&rows)[4]) {
+  const V low01 = shuffle<0, 4, 1, 5>(rows[0], rows[1]),
+          high01 = shuffle<2, 6, 3, 7>(rows[0], rows[1]);
+  const V low23 = shuffle<0, 4, 1, 5>(rows[2], rows[3]),
+          high23 = shuffle<2, 6, 3, 7>(rows[2], rows[3]);
+  rows[0] = shuffle<0, 1, 4, 5>(low01, low23);
+  rows[1] = shuffle<2, 3, 6, 7>(low01, low23);
+  rows[2] = shuffle<0, 1, 4, 5>(high01, high23);
+  rows[3] = shuffle<2, 3, 6, 7>(high01, high23);
+}
+
+// Folds the upper half of the lanes onto the lower until `kLeft` are left.
+template <bool kMaximum, int kCount, int kLeft = 2>
+OX_INLINE Vector<float, kLeft> fold_lanes(Vector<float, kCount> lanes) {
+  if constexpr (kCount == kLeft) {
+    return lanes;
   } else {
     Vector<float, kCount / 2> halves[2];
     __builtin_memcpy(halves, &lanes, sizeof lanes);
-    return fold_lanes<kMaximum, kCount / 2>(kMaximum ? maximum(halves[0], halves[1])
-                                                     : halves[0] + halves[1]);
+    return fold_lanes<kMaximum, kCount / 2, kLeft>(kMaximum ? maximum(halves[0], halves[1])
+                                                            : halves[0] + halves[1]);
   }
 }
 
 OX_INLINE float sum_of_lanes(Vector<float> lanes) {
-  return fold_lanes<false, kLanes<float>>(lanes);
+  const auto two = fold_lanes<false, kLanes<float>>(lanes);
+  return two[0] + two[1];
 }
-OX_INLINE float max_of_lanes(Vector<float> lanes) { return fold_lanes<true, kLanes<float>>(lanes); }
+OX_INLINE float max_of_lanes(Vector<float> lanes) {
+  const auto two = fold_lanes<true, kLanes<float>>(lanes);
+  return maximum(two[0], two[1]);
+}
+
+// The sum, or the maximum, of the lanes of each of four vectors.
+template <bool kMaximum>
+OX_INLINE Vector<float, 4> fold_each(const Vector<float> (&vectors)[4]) {
+  Vector<float, 4> parts[4];
+  OX_UNROLL for (int i = 0; i < 4; ++i) parts[i] =
+      fold_lanes<kMaximum, kLanes<float>, 4>(vectors[i]);
+  transpose(parts);
+  return kMaximum ? maximum(maximum(parts[0], parts[1]), maximum(parts[2], parts[3]))
+                  : (parts[0] + parts[1]) + (parts[2] + parts[3]);
+}
 
 }  // namespace OX_ISA
 }  // namespace ordinal_ext

@@ -23,45 +23,43 @@ Values values(float head, int first, int count, float value) {
 }
 
 // Whether `winner` survives beside `rival`, with `factor` times the bound.
-bool survives(const ScreenKernels& kernels, const Values& winner, const Values& rival,
-              const Values& filter, float factor) {
-  const int64_t width = words_in(kDepth, kernels.bits);
-  Values origin(kDepth), scratch(kDepth);
-  const auto to_words = [&](const Values& vector, int offset, int32_t* words) {
-    return kernels.to_words(vector.data(), origin.data(), kDepth, offset, scratch.data(), words);
-  };
-  std::vector<int32_t> rows(kTileRows * width), weights(width), panel(kScreenPanel * width);
-  std::vector<RowTerms> row_terms;
-  for (int r = 0; r < kTileRows; ++r)
-    row_terms.emplace_back(to_words(r ? rival : winner, kernels.row_offset, &rows[r * width]), 0,
-                           kDepth);
+template <class Product>
+bool survives(const Values& winner, const Values& rival, const Values& filter, float factor) {
+  const int64_t width = words_in(kDepth, Product::kBits);
+  const Values origin(kDepth);
+  std::vector<int32_t> rows(kTileRows * width), weights(kQuantisedAtOnce * width);
+  RowTerms row_terms[kQuantisedAtOnce];
+  quantise_rows<Product>({winner.data(), rival.data(), rival.data(), rival.data()},
+                         {origin.data(), 0}, kDepth, rows.data(), row_terms);
   PanelTerms terms{};
-  terms.set(0, to_words(filter, 0, weights.data()));
+  quantise_filters<Product>({filter.data(), filter.data(), filter.data(), filter.data()},
+                            origin.data(), kDepth, weights.data(), terms, 0);
   terms.norm[0] *= factor, terms.residual[0] *= factor;
-  for (int i = 0; i < kDepth; ++i)
-    terms.start[0] -= kernels.row_offset * reinterpret_cast<signed char*>(weights.data())[i];
-  interleave(weights.data(), 1, width, 1, panel.data());
 
-  Values thresholds(kScreenPanel, -INFINITY), uppers(kTileRows * kScreenPanel);
+  std::vector<int32_t> panel(kScreenPanel * width), products(kTileRows * kScreenPanel);
+  interleave<1>(weights.data(), 1, width, panel.data());
   Lookahead nothing;
-  kernels.bound({rows.data(), row_terms.data(), kTileRows, width}, panel.data(), terms,
-                thresholds.data(), uppers.data(), nothing);
-  return uppers[0] >= thresholds[0];
+  multiply<Product, kStripVectors>(rows.data(), 2, width, panel.data(), terms.start,
+                                   products.data(), nothing);
+  Thresholds thresholds(1);
+  bound_responses(products.data(), row_terms, 2, terms, 0, thresholds);
+  uint32_t marks[kStrip];
+  mark_survivors(products.data(), 2, 0, thresholds, marks);
+  return marks[0] & 1;
 }
 
 // The winner's integers understate it by nearly the whole bound, and the rival's overstate it by as
 // much. A first element of `limit` sets a vector's scale, and makes one integer step worth 1.
 template <class Product>
 void check() {
-  const ScreenKernels& kernels = kScreenKernels<Product>;
-  const float limit = Product::kLimit;
+  const float limit = Product::kRowLimit;
   const auto require_tight = [&](Values winner, Values rival, Values filter, float factor) {
     const auto respond = [&](const Values& row) {
       return std::inner_product(row.begin(), row.end(), filter.begin(), 0.0);
     };
     require(respond(winner) > respond(rival), "the winner does not win", Product::kBits);
-    require(survives(kernels, winner, rival, filter, 1), "the winner is dropped", Product::kBits);
-    require(!survives(kernels, winner, rival, filter, factor), "the bound is loose",
+    require(survives<Product>(winner, rival, filter, 1), "the winner is dropped", Product::kBits);
+    require(!survives<Product>(winner, rival, filter, factor), "the bound is loose",
             Product::kBits);
   };
   require_tight(values(limit, 2, 256, 0.49f), values(limit, 2, 244, 0.51f), values(0, 2, 256, 1),

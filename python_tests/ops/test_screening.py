@@ -111,7 +111,7 @@ UNPRUNABLE = {
 @pytest.mark.parametrize("seed", range(2))
 def test_prunes_and_changes_no_bit(backend, product, kind, seed):
     outcome = screened_exactly(product, *PRUNABLE[kind](*gaussian(seed)))
-    eight_bits = product == "portable-int8" or (product, backend.name) == ("best", "avx512")
+    eight_bits = product != "int16"
     # One huge column leaves eight bits little for the others.
     least = {"outlier-column": 0.4, "rising": 0.85}.get(kind, 0.95) if eight_bits else 0.95
     assert outcome.screened - outcome.recomputed > least * 2 * ROWS * FILTERS
@@ -120,11 +120,9 @@ def test_prunes_and_changes_no_bit(backend, product, kind, seed):
 @pytest.mark.parametrize("kind", UNPRUNABLE)
 def test_gives_up_early_where_bounds_cannot_prune(backend, product, kind):
     x, weight = UNPRUNABLE[kind](*gaussian(0))
-    outcome = screened_exactly(product, x.repeat(1, 4, 1), weight)
-    attempts = (
-        2 if product == "portable-int8" or (product, backend.name) == ("best", "avx512") else 1
-    )
-    assert outcome.screened <= 0.2 * attempts * 8 * ROWS * FILTERS
+    outcome = screened_exactly(product, x.repeat(1, 16, 1), weight)
+    products = 1 if product == "int16" else 2
+    assert outcome.screened <= 0.2 * products * 32 * ROWS * FILTERS
     assert outcome.recomputed == outcome.screened
 
 

@@ -89,7 +89,7 @@ class Backward {
     const int64_t rows = x.layout == Layout::Padded ? x.count * x.rows : x.rows;
     if (rows == 0 || x.features == 0) return;
     Buffer<Real> converted;
-    const Matrix<Real> filters = read_filters(params_, converted);
+    const Matrix<Real> filters = read_filters(params_, 0, params_.filters, converted);
     const int64_t block = std::min<int64_t>(rows, kBlockBytes / (x.features * sizeof(Real)) + 1);
     const double work =
         double(rows) * x.features + double(x.count) * params_.filters * params_.depth();

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "bag_max/bags.h"
+#include "bag_max/cpu/lookahead.h"
 #include "common/buffer.h"
 #include "common/half.h"
 #include "isa/target.h"
@@ -26,6 +28,7 @@ class Converter {
 
   bool is_identity() const { return read == read_as<Real>; }
 
+  int64_t bytes = sizeof(Real);  // of a stored element
   void (*read)(const void* array, int64_t first, int64_t stride, int64_t count,
                Real* to) = read_as<Real>;
   void (*write)(const Real* from, int64_t count, void* array, int64_t first,
@@ -34,6 +37,7 @@ class Converter {
  private:
   template <class Stored>
   void choose() {
+    bytes = sizeof(Stored);
     read = read_as<Stored>;
     write = write_as<Stored>;
   }
@@ -69,7 +73,8 @@ struct Matrix {
 };
 
 // A window of k contiguous rows is itself one row of k * d values, and the next starts d later, so
-// most windows are read in place. Those of another dtype or stride, or that reach past their bag,
+// most windows are read in place. Those of another dtype or stride, or that reach past their bag
+// or across a jump in `order`,
 // are copied a block at a time.
 template <class Real>
 class WindowReader {
@@ -81,13 +86,29 @@ class WindowReader {
         dense_bags_(dense_rows_ && problem.bags.row_stride == problem.bags.features),
         readable_(convert_.is_identity() && (problem.window == 1 ? dense_rows_ : dense_bags_)) {}
 
+  // Where row `row` of `bag` starts, in elements from `Bags::x`.
+  int64_t row_offset(const Bag& bag, int64_t row) const {
+    const Bags& bags = problem_.bags;
+    if (!bags.order) return bag.first_element + row * bags.row_stride;
+    const int64_t origin = bags.layout == Layout::Padded ? bag.first_element : 0;
+    return origin + bags.order[bag.first_row + row] * bags.row_stride;
+  }
+
+  // Where the run of rows that follow one another in x, from `row` on, stops; by `end`.
+  int64_t run_end(const Bag& bag, int64_t row, int64_t end) const {
+    if (!problem_.bags.order) return end;
+    const int64_t* order = problem_.bags.order + bag.first_row;
+    while (++row < end && order[row] == order[row - 1] + 1) continue;
+    return row;
+  }
+
   // Windows `first .. first + count` of `bag`; null unless they can be read where they are.
   Matrix<Real> in_place(const Bag& bag, int64_t first, int64_t count) const {
-    const Bags& bags = problem_.bags;
     const int64_t begin = first - problem_.padding, end = begin + count - 1 + problem_.window;
     if (!readable_ || count == 0 || begin < 0 || end > bag.length) return {};
-    return {static_cast<const Real*>(bags.x) + bag.first_element + begin * bags.row_stride,
-            bags.row_stride};
+    if (run_end(bag, begin, end) < end) return {};
+    return {static_cast<const Real*>(problem_.bags.x) + row_offset(bag, begin),
+            problem_.bags.row_stride};
   }
 
   // The same windows, copied if need be to `staging`, which advances by at most `count * depth`.
@@ -100,16 +121,44 @@ class WindowReader {
     return {copy, bags.features};
   }
 
+  // Calls `take` with each of those windows. Single rows stay in place in any order.
+  template <class Take>
+  void for_each(const Bag& bag, int64_t first, int64_t count, Real*& staging,
+                const Take& take) const {
+    if (readable_ && problem_.window == 1 && problem_.padding == 0) {
+      const Real* x = static_cast<const Real*>(problem_.bags.x);
+      for (int64_t row = first; row < first + count; ++row) take(x + row_offset(bag, row));
+    } else {
+      const Matrix<Real> windows = read(bag, first, count, staging);
+      for (int64_t i = 0; i < count; ++i) take(windows[i]);
+    }
+  }
+
+  // Adds the memory of those windows to `spans`, where it is worth fetching ahead.
+  void list_memory(const Bag& bag, int64_t first, int64_t count, std::vector<Span>& spans) const {
+    const Bags& bags = problem_.bags;
+    const int64_t top = first - problem_.padding;
+    const int64_t end = std::min(top + count - 1 + problem_.window, bag.length);
+    for (int64_t row = std::max<int64_t>(top, 0), stop; dense_rows_ && row < end; row = stop) {
+      stop = dense_bags_ ? run_end(bag, row, end) : row + 1;
+      const uintptr_t begin =
+          reinterpret_cast<uintptr_t>(bags.x) + row_offset(bag, row) * convert_.bytes;
+      if (spans.empty() || spans.back().end != begin) spans.push_back({begin, begin});
+      spans.back().end += (stop - row) * bags.features * convert_.bytes;
+    }
+  }
+
  private:
   void copy_rows(const Bag& bag, int64_t begin, int64_t end, Real* to) const {
     const Bags& bags = problem_.bags;
     const int64_t inside_begin = std::clamp<int64_t>(0, begin, end);
     const int64_t inside_end = std::clamp(bag.length, inside_begin, end);
     to = std::fill_n(to, (inside_begin - begin) * bags.features, Real(0));
-    const int64_t step = dense_bags_ ? inside_end - inside_begin : 1;
-    for (int64_t row = inside_begin; row < inside_end; row += step, to += step * bags.features) {
-      convert_.read(bags.x, bag.first_element + row * bags.row_stride,
-                    dense_rows_ ? 1 : bags.feature_stride, step * bags.features, to);
+    for (int64_t row = inside_begin, stop; row < inside_end; row = stop) {
+      stop = dense_bags_ ? run_end(bag, row, inside_end) : row + 1;
+      const int64_t count = (stop - row) * bags.features;
+      convert_.read(bags.x, row_offset(bag, row), dense_rows_ ? 1 : bags.feature_stride, count, to);
+      to += count;
     }
     std::fill_n(to, (end - inside_end) * bags.features, Real(0));
   }
@@ -119,15 +168,17 @@ class WindowReader {
   const bool dense_rows_, dense_bags_, readable_;
 };
 
-// The weight in the order of a window: [filters, window, features]. Uses `storage` if it must copy.
+// Filters `first .. first + count`, counted over all groups, in the order of a window: [count,
+// window, features]. Uses `storage` if it must copy.
 template <class Real>
-Matrix<Real> read_filters(const Problem& problem, Buffer<Real>& storage) {
+Matrix<Real> read_filters(const Problem& problem, int64_t first, int64_t count,
+                          Buffer<Real>& storage) {
   const Converter<Real> convert(problem.dtype);
   const int64_t depth = problem.depth(), features = problem.bags.features;
   if (convert.is_identity() && problem.window == 1)
-    return {static_cast<const Real*>(problem.weight), depth};
-  Real* to = storage.reserve(problem.filters * depth);
-  for (int64_t filter = 0; filter < problem.filters; ++filter) {
+    return {static_cast<const Real*>(problem.weight) + first * depth, depth};
+  Real* to = storage.reserve(count * depth);
+  for (int64_t filter = first; filter < first + count; ++filter) {
     for (int64_t tap = 0; tap < problem.window; ++tap, to += features) {
       convert.read(problem.weight, filter * depth + tap, problem.window, features, to);
     }

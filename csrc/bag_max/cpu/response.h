@@ -28,20 +28,33 @@ template <class Real>
 constexpr int kPanelFilters = kTileVectors * kLanes<Real>;
 
 // Makes a panel of the rows of `filters`, [count, depth]. Lanes beyond `count` repeat the last.
-template <class T>
-void interleave(const T* filters, int64_t count, int64_t depth, int chains, T* panel) {
-  constexpr int kWidth = 16 / sizeof(T);
+template <int kChainCount, class T>
+void interleave(const T* filters, int64_t count, int64_t depth, T* panel) {
+  constexpr int kWidth = 16 / sizeof(T), kStep = std::max(kWidth, kChainCount);
+  int64_t chain_begins[kChainCount];
+  for (int chain = 0; chain < kChainCount; ++chain)
+    chain_begins[chain] = part_begin(depth, kChainCount, chain);
   for (int64_t first = 0; first < round_up(count, kLanes<T>); first += kWidth) {
     const T* sources[kWidth];
     for (int lane = 0; lane < kWidth; ++lane)
       sources[lane] = filters + std::min(first + lane, count - 1) * depth;
-    T* to = panel + first;
-    for (int chain = 0; chain < chains; ++chain) {
-      for (int64_t k = chain; k < depth; k += chains, to += kPanelFilters<T>) {
-        Vector<T, kWidth> column;
-        OX_UNROLL for (int lane = 0; lane < kWidth; ++lane) column[lane] = sources[lane][k];
-        store(to, column);
+    // For element `k + i`, where `k` is a multiple of the chains.
+    const auto place = [&](uint64_t k, uint64_t i) {
+      const int64_t row = chain_begins[i % kChainCount] + k / kChainCount + i / kChainCount;
+      return panel + row * kPanelFilters<T> + first;
+    };
+    int64_t k = 0;
+    for (; k + kStep <= depth; k += kStep) {
+      OX_UNROLL for (int part = 0; part < kStep; part += kWidth) {
+        Vector<T, kWidth> square[kWidth];
+        OX_UNROLL for (int i = 0; i < kWidth; ++i) square[i] =
+            load_n<kWidth>(sources[i] + k + part);
+        transpose(square);
+        OX_UNROLL for (int i = 0; i < kWidth; ++i) store(place(k, part + i), square[i]);
       }
+    }
+    for (int64_t i = 0; k + i < depth; ++i) {
+      for (int lane = 0; lane < kWidth; ++lane) place(k, i)[lane] = sources[lane][k + i];
     }
   }
 }
@@ -84,15 +97,16 @@ OX_INLINE void respond_tile(const Real* const (&windows)[kTileRows], const Real*
 // Enough pairs at once to hide the latency of a multiply-add.
 constexpr int kPairsAtOnce = 4;
 
-// The deep responses of `filters[p]` to `windows[p]`.
+// The chains of kPairsAtOnce deep responses, side by side in lanes.
 template <class Real>
-OX_INLINE void respond_pairs(const Real* const (&windows)[kPairsAtOnce],
-                             const Real* const (&filters)[kPairsAtOnce], int64_t depth,
-                             Real (&responses)[kPairsAtOnce]) {
-  constexpr int kWidth = std::min(kChains, kLanes<Real>), kParts = kChains / kWidth;
+struct Chains {
+  static constexpr int kWidth = std::min(kChains, kLanes<Real>), kParts = kChains / kWidth;
+  using Operands = const Real* [kPairsAtOnce];
+
   Vector<Real, kWidth> sums[kPairsAtOnce][kParts] = {};
-  const int64_t whole = depth - depth % kChains;
-  for (int64_t k = 0; k < whole; k += kChains) {
+
+  // Adds elements `k .. k + kChains`.
+  OX_INLINE void advance(const Operands& windows, const Operands& filters, int64_t k) {
     OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
       OX_UNROLL for (int part = 0; part < kParts; ++part) {
         const int64_t at = k + part * kWidth;
@@ -101,20 +115,60 @@ OX_INLINE void respond_pairs(const Real* const (&windows)[kPairsAtOnce],
       }
     }
   }
-  Real chains[kPairsAtOnce][kChains];
-  OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
-    OX_UNROLL for (int part = 0; part < kParts; ++part)
-        store(chains[p] + part * kWidth, sums[p][part]);
-  }
-  for (int64_t k = whole; k < depth; ++k) {
+
+  // Adds the last few elements, `k .. depth`, and then the chains.
+  OX_INLINE void finish(const Operands& windows, const Operands& filters, int64_t k, int64_t depth,
+                        Real* responses) const {
+    Real chains[kPairsAtOnce][kChains];
     OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
-      chains[p][k - whole] = multiply_add(windows[p][k], filters[p][k], chains[p][k - whole]);
+      OX_UNROLL for (int part = 0; part < kParts; ++part)
+          store(chains[p] + part * kWidth, sums[p][part]);
+    }
+    for (int chain = 0; k < depth; ++k, ++chain) {
+      OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) chains[p][chain] =
+          multiply_add(windows[p][k], filters[p][k], chains[p][chain]);
+    }
+    constexpr int kSide = 16 / sizeof(Real);
+    OX_UNROLL for (int p = 0; p < kPairsAtOnce; p += kSide) {
+      Vector<Real, kSide> total, square[kSide];
+      OX_UNROLL for (int chain = 0; chain < kChains; chain += kSide) {
+        OX_UNROLL for (int i = 0; i < kSide; ++i) square[i] = load_n<kSide>(chains[p + i] + chain);
+        transpose(square);
+        OX_UNROLL for (int i = 0; i < kSide; ++i) total = chain + i ? total + square[i] : square[i];
+      }
+      store(responses + p, total);
     }
   }
-  OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
-    responses[p] = chains[p][0];
-    OX_UNROLL for (int chain = 1; chain < kChains; ++chain) responses[p] += chains[p][chain];
+};
+
+// The deep responses of `filters[p]` to `windows[p]`.
+template <class Real>
+OX_INLINE void respond_pairs(const Real* const (&windows)[kPairsAtOnce],
+                             const Real* const (&filters)[kPairsAtOnce], int64_t depth,
+                             Real* responses) {
+  Chains<Real> chains;
+  int64_t k = 0;
+  for (; k + kChains <= depth; k += kChains) chains.advance(windows, filters, k);
+  chains.finish(windows, filters, k, depth, responses);
+}
+
+template <class Real>
+constexpr int kGridRows =
+    std::clamp(kVectorRegisters * 3 / 4 / (kPairsAtOnce * Chains<Real>::kParts), 1, 4);
+
+// The deep responses of each of `filters` to each of `windows`. Unlike a tile, it needs no panel.
+template <class Real, int kRows>
+OX_INLINE void respond_grid(const Real* const (&windows)[kRows],
+                            const Real* const (&filters)[kPairsAtOnce], int64_t depth,
+                            Real (&responses)[kRows][kPairsAtOnce]) {
+  Chains<Real> chains[kRows];
+  int64_t k = 0;
+  for (; k + kChains <= depth; k += kChains) {
+    OX_UNROLL for (int r = 0; r < kRows; ++r) chains[r].advance(
+        {windows[r], windows[r], windows[r], windows[r]}, filters, k);
   }
+  OX_UNROLL for (int r = 0; r < kRows; ++r) chains[r].finish(
+      {windows[r], windows[r], windows[r], windows[r]}, filters, k, depth, responses[r]);
 }
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
