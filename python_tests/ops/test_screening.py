@@ -111,9 +111,9 @@ UNPRUNABLE = {
 @pytest.mark.parametrize("seed", range(2))
 def test_prunes_and_changes_no_bit(backend, product, kind, seed):
     outcome = screened_exactly(product, *PRUNABLE[kind](*gaussian(seed)))
-    eight_bits = product != "int16"
-    # One huge column leaves eight bits little for the others.
-    least = {"outlier-column": 0.4, "rising": 0.85}.get(kind, 0.95) if eight_bits else 0.95
+    # One huge column, or a trend, leaves eight bits little for the rest; and AVX2 has about seven.
+    coarse = {"outlier-column": 0.4, "rising": 0.65 if backend.name == "avx2" else 0.85}
+    least = 0.95 if product == "int16" else coarse.get(kind, 0.95)
     assert outcome.screened - outcome.recomputed > least * 2 * ROWS * FILTERS
 
 
