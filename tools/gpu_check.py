@@ -9,39 +9,55 @@ import os
 import platform
 import shutil
 import sys
+import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from tools import gpu_speed
 from tools.steps import ROOT, Step, Steps
 
-try:
-    import torch
-except ModuleNotFoundError:
-    raise SystemExit(
-        f"gpu-check needs a GPU and a CUDA torch, but {sys.executable} has no torch. "
-        "Run it with one that has: path/to/python -m tools.gpu_check"
-    ) from None
-
-TIME_LIMIT = 560
+TIME_LIMIT = 575
 PARTS = ["answers", "speed"]
 
 PYTHON = sys.executable
 DOCTOR = [PYTHON, "-m", "ordinal_ext", "doctor"]
-PYTEST = [PYTHON, "-m", "pytest", "-q", "-rfE", "--tb=short", "-m", "gpu", "-p", "no:cacheprovider"]
-PYTEST += ["--continue-on-collection-errors"]
-TEST_FOLDERS = ["ops", "cuda_emulator", "nn", "ecosystem", "training"]
-# The solver never runs on a GPU, and its tests import a package that the machine may lack.
-NOT_THE_SOLVER = "--ignore-glob=*top_push*"
-# Matched within mangled names. Watching torch's kernels too would take most of the time.
-OUR_KERNELS = ["--kernel-name", "kns=ordinal_ext"]
+PYTEST = [PYTHON, "-m", "pytest", "-q", "-rsfE", "--tb=short", "-m", "gpu", "-p", "tools.gpu_tests"]
+PYTEST += ["-p", "no:cacheprovider", "--continue-on-collection-errors"]
+SANITIZER_OPTIONS = [
+    "--kernel-name=kns=ordinal_ext",  # Watching torch's kernels too would take most of the time.
+    "--launch-timeout=300",  # By default it gives up if CUDA is not used within 10 seconds.
+    "--report-api-errors=no",  # Libraries probe the driver, and we check our own calls.
+    "--error-exitcode=1",
+]
+
+
+def find_machine(rehearse: bool) -> dict[str, Any]:
+    if not find_spec("torch"):
+        raise SystemExit(
+            f"gpu-check needs a GPU and a CUDA torch, but {PYTHON} has no torch. "
+            "Run it with one that has: path/to/python -m tools.gpu_check"
+        )
+    import torch  # Late, so that the time limit covers it.
+
+    if not rehearse and not torch.cuda.is_available():
+        raise SystemExit(f"gpu-check needs a GPU, but torch {torch.__version__} sees none")
+    gpus = range(torch.cuda.device_count())
+    archs = {(9, 0)} if rehearse else set(map(torch.cuda.get_device_capability, gpus))
+    return {
+        "gpu": None if rehearse else torch.cuda.get_device_name(),
+        "archs": ";".join(f"{major}.{minor}" for major, minor in sorted(archs)),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+    }
 
 
 def sanitizer_steps(sanitizer: str) -> list[Step]:
     return [
         Step(
             f"compute-sanitizer {tool}",
-            [sanitizer, "--tool", tool, *OUR_KERNELS, "--error-exitcode", "1", *DOCTOR],
+            [sanitizer, f"--tool={tool}", *SANITIZER_OPTIONS, *DOCTOR],
             # Inside the caching allocator's blocks, an overrun would go unseen.
             environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
             cannot_run="Device not supported",
@@ -51,12 +67,11 @@ def sanitizer_steps(sanitizer: str) -> list[Step]:
 
 
 def answer_steps(steps: Steps, device: str) -> list[Step]:
+    workers = min((os.cpu_count() or 1) // 2, 8)
+    side_by_side = ["-n", str(workers), "--max-worker-restart=30"] if find_spec("xdist") else []
     checks = [
         Step("doctor", DOCTOR),
-        *(
-            Step(f"tests of {folder}", [*PYTEST, f"python_tests/{folder}", NOT_THE_SOLVER])
-            for folder in TEST_FOLDERS
-        ),
+        Step("tests", [*PYTEST, *side_by_side]),
         Step("training", [PYTHON, "-m", "tools.train_both", "--device", device], json_option=True),
     ]
     if device == "cuda" and (sanitizer := shutil.which("compute-sanitizer")):
@@ -66,15 +81,15 @@ def answer_steps(steps: Steps, device: str) -> list[Step]:
     return checks
 
 
-def write_report(options: argparse.Namespace, steps: Steps, *, finished: bool = False) -> None:
+def write_report(
+    options: argparse.Namespace, machine: dict[str, Any], steps: Steps, *, finished: bool = False
+) -> None:
     report = {
         "passed": finished and steps.passed(),
         "finished": finished,
         "rehearsal": options.rehearse,
         "parts": options.parts,
-        "gpu": None if options.rehearse else torch.cuda.get_device_name(),
-        "python": platform.python_version(),
-        "torch": torch.__version__,
+        **machine,
         "speed": gpu_speed.summary(steps),
         "steps": steps.records,
     }
@@ -98,30 +113,32 @@ def main() -> None:
         "--parts", nargs="+", choices=PARTS, default=PARTS, help="one alone has all the time"
     )
     options = parser.parse_args()
-    if not options.rehearse and not torch.cuda.is_available():
-        raise SystemExit(f"gpu-check needs a GPU, but torch {torch.__version__} sees none")
-    device, archs = ("cpu", "9.0") if options.rehearse else ("cuda", "native")
+    started = time.monotonic()
+    machine = find_machine(options.rehearse)
+    device = "cpu" if options.rehearse else "cuda"
 
     environment = {
         "ORDINAL_EXT_CUDA": "on",
-        "TORCH_CUDA_ARCH_LIST": archs,
+        "TORCH_CUDA_ARCH_LIST": machine["archs"],
+        "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": "2",  # the checks run side by side
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "PATH": os.pathsep.join([str(Path(PYTHON).parent), os.environ["PATH"]]),  # for ninja
     }
-    steps = Steps(environment, options.time_limit, partial(write_report, options))
+    time_left = options.time_limit - (time.monotonic() - started)
+    steps = Steps(environment, time_left, partial(write_report, options, machine))
     steps.run(Step("build", [PYTHON, "setup.py", "-q", "build_ext", "--inplace"]), share=0.6)
     if steps.passed():
         timed = "speed" in options.parts
         untimed = answer_steps(steps, device) if "answers" in options.parts else []
-        untimed += gpu_speed.compiling_steps(device) if timed else []
+        untimed += gpu_speed.first_runs(device) if timed else []
         steps.run(*untimed, share=0.5 if timed else 1)
         if timed:
             gpu_speed.measure_speed(steps, device)
             print_speed(steps)
 
-    write_report(options, steps, finished=True)
+    write_report(options, machine, steps, finished=True)
     print(f"{'Passed' if steps.passed() else 'FAILED'}. The report is {options.report}")
     raise SystemExit(0 if steps.passed() else 1)
 

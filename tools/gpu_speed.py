@@ -18,7 +18,6 @@ class Benchmark:
     rehearsal: str  # further options, which make it small
     floor: float | None = None  # for each group of cases, in eager mode
     summarise: Callable[[Iterable[float]], float] = statistics.geometric_mean
-    compiles: bool = False
 
     def step(self, device: str, *options: str, **settings: Any) -> Step:
         module, *own = self.command.split()
@@ -26,34 +25,39 @@ class Benchmark:
         command += ["--rounds", "5", "--patience", str(PATIENCE), *options]
         if device == "cpu":
             command += ["--rounds", "1", *self.rehearsal.split()]
-        return Step(command=command, json_option=True, **{"name": self.name} | settings)
+        settings = {"name": self.name, "may_time_out": not self.floor} | settings
+        return Step(command=command, json_option=True, **settings)
 
 
 _SMALL_BAGS = "--shapes small-batch --no-compile"
-_LARGE_BAGS = "--shapes splade reranking point-clouds --gradients both"
+_SMALL_LOSSES = "--sizes 96 --tasks 1 --top-k 5 --no-compile"
+_LARGE_BAGS = "--shapes splade reranking point-clouds --gradients both --no-compile"
+_SMALL_USES = "--groups mask maxsim --cases audio 8-candidates"
 # Those with floors come first, in case time runs out.
 BENCHMARKS = [
-    Benchmark("bags, bfloat16", "bag_max_conv --dtype bfloat16", _SMALL_BAGS, 2, compiles=True),
-    Benchmark("bags, float32", "bag_max_conv", _SMALL_BAGS, 2, compiles=True),
+    Benchmark("bags, bfloat16", "bag_max_conv --dtype bfloat16", _SMALL_BAGS, 2),
+    Benchmark("bags, float32", "bag_max_conv", _SMALL_BAGS, 2),
+    Benchmark("losses", "losses", _SMALL_LOSSES, 3, min),
     Benchmark("hinge", "adjacent_rank_hinge", "--sizes 96", 3, min),
+    Benchmark("bags, TF32", "bag_max_conv --allow-tf32 --gradients both", _SMALL_BAGS),
+    Benchmark("uses, bfloat16", "bag_uses --dtype bfloat16 --no-compile", _SMALL_USES),
     Benchmark("large bags, bfloat16", f"bag_max_conv --dtype bfloat16 {_LARGE_BAGS}", _SMALL_BAGS),
 ]
 
 
-def compiling_steps(device: str) -> list[Step]:
-    """Untimed runs, which fill the cache of `torch.compile` while the answers are checked."""
+def first_runs(device: str) -> list[Step]:
+    """Runs whose times do not count. They check the answers, and fill `torch.compile`'s cache."""
     options = "--rounds", "1", "--patience", "120"
     return [
-        benchmark.step(device, *options, name=f"compiling for {benchmark.name}", required=False)
+        benchmark.step(device, *options, name=f"first run of {benchmark.name}", may_time_out=True)
         for benchmark in BENCHMARKS
-        if benchmark.compiles
     ]
 
 
 def measure_speed(steps: Steps, device: str) -> None:
-    """One at a time. Each may take half of the time that is left, and the last all of it."""
+    """One at a time. Each may take most of the time that is left, and the last all of it."""
     for benchmark in BENCHMARKS:
-        steps.run(benchmark.step(device), share=1 if benchmark is BENCHMARKS[-1] else 0.5)
+        steps.run(benchmark.step(device), share=1 if benchmark is BENCHMARKS[-1] else 0.6)
 
 
 def summary(steps: Steps) -> dict[str, dict[str, Any]]:

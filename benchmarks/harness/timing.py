@@ -9,7 +9,8 @@ Call = Callable[[], object]
 Turn = Callable[[str, Callable[[], float]], float | None]
 
 _SAMPLE_SECONDS = 0.02  # short calls are repeated until one sample takes this long
-_HOPELESS = 4  # a peer this many times slower than the fastest peer is timed no further
+# A peer is timed no further if it takes so many seconds, and so many times the fastest peer's.
+_COSTLY, _HOPELESS = 0.05, 1.5
 
 
 def host_seconds(call: Call) -> float:
@@ -39,7 +40,8 @@ def time_by_turns(
             else:
                 samples[name].append(seconds)
         best = {name: min(samples[name]) for name in samples if name in peers}
-        hopeless = {name for name in best if best[name] > _HOPELESS * min(best.values())}
+        limit = max(_COSTLY, _HOPELESS * min(best.values(), default=0))
+        hopeless = {name for name in best if best[name] > limit}
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
