@@ -3,7 +3,6 @@
 #include <pybind11/pybind11.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "top_push/solver.h"
 
@@ -14,21 +13,6 @@ namespace {
 
 template <typename T>
 using Array = py::array_t<T, py::array::c_style>;
-
-// Lets Ctrl-C end a long solve, while taking the GIL too seldom to slow other threads.
-class SignalPoll {
- public:
-  void operator()() {
-    if (Clock::now() - last_ < std::chrono::milliseconds(100)) return;
-    const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    last_ = Clock::now();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point last_ = Clock::now();
-};
 
 Array<double> to_array(const top_push::Vector& values) {
   return Array<double>(static_cast<py::ssize_t>(values.size()), values.data());
@@ -49,7 +33,8 @@ py::tuple solve_top_push(const Array<T>& features, const Array<bool>& positive,
   const top_push::Vector delta(start.data(), start.data() + rows);
   const top_push::Solution solution = [&] {
     const py::gil_scoped_release released;
-    return top_push::solve(problem, delta, tol, SignalPoll());
+    return top_push::solve(problem, delta, tol,
+                           top_push::budget_for(problem.rows, problem.columns));
   }();
   return py::make_tuple(to_array(solution.delta), to_array(solution.u), solution.theta,
                         solution.gap);

@@ -13,6 +13,7 @@
 #include <numeric>
 #include <utility>
 
+#include "top_push/budget.h"
 #include "top_push/problem.h"
 #include "top_push/qr.h"
 
@@ -22,35 +23,28 @@ template <typename T>
 class ActiveSet {
  public:
   // Starts from any finite δ, which it first makes feasible.
-  ActiveSet(const Problem<T>& problem, const Vector& delta)
-      : problem_(problem), weights_(problem.rows), in_basis_(problem.rows) {
+  ActiveSet(const Problem<T>& problem, const Vector& delta, Budget& budget)
+      : problem_(problem), budget_(budget), weights_(problem.rows), in_basis_(problem.rows) {
     for (size_t i = 0; i < problem.rows; ++i) {
       weights_[i] = std::clamp(problem.positive[i] ? delta[i] : -delta[i], lower(i), upper(i));
-      if (weights_[i] > kAtBound * problem.c1) weights_[i] = problem.c1;
+      if (weights_[i] > kAtBound * problem.cost(i)) weights_[i] = problem.cost(i);
     }
     balance();
     choose_basis();
-    u_ = weighted_sum();
+    u_ = problem.weighted_sum(this->delta(), anchor());
     settle();
   }
 
+  // Σ a·g, but more accurate where that sum cancels.
   const Vector& u() const { return u_; }
   const std::vector<size_t>& basis() const { return basis_; }
+  size_t anchor() const { return basis_.front(); }
   bool in_basis(size_t i) const { return in_basis_[i]; }
 
   Vector delta() const {
     Vector result = weights_;
     for (double& weight : result) weight = std::abs(weight);
     return result;
-  }
-
-  // Σ a·g. The steps keep u equal to it, but more accurately where the sum cancels.
-  Vector weighted_sum() const {
-    Vector sum(problem_.columns);
-    for (size_t i = 0; i < problem_.rows; ++i) {
-      if (weights_[i] != 0) add_scaled(sum, weights_[i], from_anchor(i));
-    }
-    return sum;
   }
 
   // The θ on which the basis agrees.
@@ -69,8 +63,9 @@ class ActiveSet {
     Vector difference = from_anchor(row);
     double shortfall = shortfall_of(row, difference);
     const double sign = shortfall > 0 ? 1 : -1;
-    Projection projection = qr_.project(std::move(difference));
+    Projection projection = project(std::move(difference));
     while (true) {
+      budget_.spend(update_work());
       const double curvature = squared_norm(projection.residual);
       const double to_margin = curvature > 0 ? std::abs(shortfall) / curvature : kInfinity;
       const double to_bound = room(row, sign);
@@ -102,9 +97,16 @@ class ActiveSet {
   static constexpr double kIndependent = 1e-10;
 
   double lower(size_t i) const { return problem_.positive[i] ? 0 : -kInfinity; }
-  double upper(size_t i) const { return problem_.positive[i] ? problem_.c1 : 0; }
-  size_t anchor() const { return basis_.front(); }
+  double upper(size_t i) const { return problem_.positive[i] ? problem_.cost(i) : 0; }
   Vector from_anchor(size_t i) const { return problem_.difference(i, anchor()); }
+
+  // Of one change to the factorisation, or one solve with it.
+  double update_work() const { return 2.0 * (problem_.columns + 16) * (basis_.size() + 8); }
+
+  Projection project(Vector vector) const {
+    budget_.spend(update_work());
+    return qr_.project(std::move(vector));
+  }
 
   double shortfall_of(size_t i, const Vector& difference) const {
     return problem_.margin(i) - problem_.margin(anchor()) - dot(difference.data(), u_);
@@ -146,6 +148,7 @@ class ActiveSet {
   // Brings the basis onto its margins by Newton's method.
   void return_to_margins() {
     while (basis_.size() > 1) {
+      budget_.spend(2 * update_work());
       Vector shortfalls;
       for (size_t k = 1; k < basis_.size(); ++k) {
         shortfalls.push_back(shortfall_of(basis_[k], from_anchor(basis_[k])));
@@ -192,15 +195,10 @@ class ActiveSet {
 
   // The heaviest negative, and then as many rows strictly between their bounds as are independent.
   void choose_basis() {
-    size_t heaviest = kNobody;
-    for (size_t i = 0; i < problem_.rows; ++i) {
-      if (problem_.positive[i]) continue;
-      if (heaviest == kNobody || weights_[i] < weights_[heaviest]) heaviest = i;
-    }
-    replace_lone_anchor(heaviest);
+    replace_lone_anchor(problem_.heaviest_negative(delta()));
     for (size_t i = 0; i < problem_.rows && qr_.columns() < problem_.columns; ++i) {
       if (in_basis_[i] || weights_[i] == lower(i) || weights_[i] == upper(i)) continue;
-      Projection projection = qr_.project(from_anchor(i));
+      Projection projection = project(from_anchor(i));
       if (norm(projection.residual) > kIndependent * norm(projection.coordinates)) {
         join(i, std::move(projection));
       }
@@ -208,6 +206,7 @@ class ActiveSet {
   }
 
   Problem<T> problem_;
+  Budget& budget_;
   Vector weights_;
   Vector u_;
   std::vector<size_t> basis_;

@@ -1,22 +1,42 @@
 // Each round scores every row, measures the duality gap, and then optimises the few rows that
-// violate their margins most, or nearly do.
+// violate their margins most, or nearly do. That needs a step for each positive inside its margin,
+// so where the classes overlap it runs out of budget, and goes on with clusters of rows.
 #include "top_push/solver.h"
 
 #include <algorithm>
 #include <iterator>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
 #include "top_push/active_set.h"
+#include "top_push/aggregation.h"
 
 namespace ordinal_ext::top_push {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
-constexpr int kMaxIdleRounds = 30;  // rounds that improve neither bound: rounding has taken over
+
+// Tells when rounding has taken over: many rounds have improved neither objective.
+class Progress {
+ public:
+  void record(double primal, double dual) {
+    idle_rounds_ = primal < primal_ || dual > dual_ ? 1 : idle_rounds_ + 1;
+    primal_ = std::min(primal_, primal);
+    dual_ = std::max(dual_, dual);
+  }
+
+  bool stalled() const { return idle_rounds_ >= 30; }
+
+ private:
+  double primal_ = kInfinity, dual_ = -kInfinity;
+  int idle_rounds_ = 0;
+};
+
+double round_work(size_t rows, size_t columns) { return rows * (2.0 * columns + 100); }
 
 template <typename T>
 double top_negative(const Problem<T>& problem, const Vector& scores) {
@@ -32,14 +52,16 @@ double primal_objective(const Problem<T>& problem, const Vector& u, const Vector
   const double theta = top_negative(problem, scores);
   double loss = 0;
   for (size_t i = 0; i < problem.rows; ++i) {
-    if (problem.positive[i]) loss += std::max(theta - scores[i] + 1, 0.0);
+    if (problem.positive[i]) loss += problem.count(i) * std::max(theta - scores[i] + 1, 0.0);
   }
   return squared_norm(u) / 2 + problem.c1 * loss;
 }
 
-double dual_objective(const Vector& delta, const Vector& weighted_sum) {
+// `origin` is a row near those that have a weight.
+template <typename T>
+double dual_objective(const Problem<T>& problem, const Vector& delta, size_t origin) {
   const double both_totals = std::accumulate(delta.begin(), delta.end(), 0.0);
-  return (both_totals - squared_norm(weighted_sum)) / 2;
+  return (both_totals - squared_norm(problem.weighted_sum(delta, origin))) / 2;
 }
 
 // Infinite, and never NaN, where the objectives certify nothing.
@@ -83,7 +105,8 @@ std::vector<size_t> working_set(const Problem<T>& problem, const ActiveSet<T>& p
 
 // Optimises the worst of `rows`, again and again. Returns whether any needed it.
 template <typename T>
-bool improve(const Problem<T>& problem, ActiveSet<T>& point, const std::vector<size_t>& rows) {
+bool improve(const Problem<T>& problem, ActiveSet<T>& point, const std::vector<size_t>& rows,
+             Budget& budget) {
   constexpr double kEnough = 0.01;  // of the first violation: by then other rows matter more
   double negligible = score_noise(problem, point);
   std::vector<size_t> outside;  // the basis
@@ -94,6 +117,7 @@ bool improve(const Problem<T>& problem, ActiveSet<T>& point, const std::vector<s
                  [&](size_t i) { return !point.in_basis(i); });
     const Vector scores =
         dots(outside.size(), [&](size_t k) { return problem.row(outside[k]); }, point.u());
+    budget.spend(outside.size() * (problem.columns + 24.0));
     double worst = negligible;
     const size_t* chosen = nullptr;
     for (size_t k = 0; k < outside.size(); ++k) {
@@ -113,11 +137,13 @@ bool improve(const Problem<T>& problem, ActiveSet<T>& point, const std::vector<s
 // Rounds u to the caller's type, and measures the gap of what is then returned. Rounding leaves
 // some positives a hair inside their margins, which a huge C1 magnifies; a longer u clears them.
 template <typename T>
-Solution certify(const Problem<T>& problem, const ActiveSet<T>& point, double tol) {
-  Solution best{point.delta(), {}, 0, kInfinity};
-  const double dual = dual_objective(best.delta, point.weighted_sum());
+Solution certify(const Problem<T>& problem, Vector delta, size_t origin, const Vector& exact_u,
+                 double tol) {
+  const double dual = dual_objective(problem, delta, origin);
+  Solution best{std::move(delta), {}, 0, kInfinity};
   for (const double stretch : {0.0, tol / 4096, tol / 64, tol / 8}) {
-    Vector u = point.u();
+    check_interrupt();
+    Vector u = exact_u;
     for (double& value : u) value = static_cast<T>(value * (1 + stretch));
     const Vector scores = problem.scores(u);
     const double gap = relative_gap(primal_objective(problem, u, scores), dual);
@@ -131,47 +157,78 @@ Solution certify(const Problem<T>& problem, const ActiveSet<T>& point, double to
   return best;
 }
 
+// Empty if the budget runs out first.
 template <typename T>
-Solution descend(const Problem<T>& problem, const Vector& start, double tol,
-                 const std::function<void()>& poll) {
-  ActiveSet<T> point(problem, start);
-  double best_primal = kInfinity, best_dual = -kInfinity;
-  for (int idle_rounds = 0; idle_rounds < kMaxIdleRounds; ++idle_rounds) {
-    poll();
+std::optional<Solution> descend(const Problem<T>& problem, ActiveSet<T>& point, double tol,
+                                Budget& budget) {
+  for (Progress progress; !progress.stalled();) {
+    if (budget.exhausted()) return std::nullopt;
+    budget.spend(round_work(problem.rows, problem.columns));
     const Vector scores = problem.scores(point.u());
     const double primal = primal_objective(problem, point.u(), scores);
-    const double dual = dual_objective(point.delta(), point.weighted_sum());
+    const double dual = dual_objective(problem, point.delta(), point.anchor());
     if (const double gap = relative_gap(primal, dual); gap <= tol / 2) {  // half is for rounding u
       if (!std::is_same_v<T, double>) break;
-      return {point.delta(), point.u(), top_negative(problem, scores), gap};
+      return Solution{point.delta(), point.u(), top_negative(problem, scores), gap};
     }
-    if (primal < best_primal || dual > best_dual) idle_rounds = 0;
-    best_primal = std::min(best_primal, primal);
-    best_dual = std::max(best_dual, dual);
+    progress.record(primal, dual);
 
-    const bool moved = improve(problem, point, working_set(problem, point, scores));
+    const bool moved = improve(problem, point, working_set(problem, point, scores), budget);
     point.settle();
     if (!moved) break;
   }
-  return certify(problem, point, tol);
+  return certify(problem, point.delta(), point.anchor(), point.u(), tol);
+}
+
+// Each round solves the aggregated problem, from the last one's solution, and then refines it.
+template <typename T>
+Solution descend_by_clusters(const Problem<T>& problem, const ActiveSet<T>& start, double tol) {
+  Aggregation<T> aggregation(problem, start);
+  Budget unlimited;
+  Vector u;
+  for (Progress progress;;) {
+    const Problem<double> small = aggregation.problem();
+    ActiveSet<double> point(small, aggregation.delta(), unlimited);
+    u = descend(small, point, tol / 2, unlimited)->u;
+    aggregation.set_delta(point.delta());
+
+    const Vector scores = problem.scores(u);
+    const double primal = primal_objective(problem, u, scores);
+    const double dual = dual_objective(small, point.delta(), point.anchor());
+    progress.record(primal, dual);
+    if (relative_gap(primal, dual) <= tol / 2 || progress.stalled()) break;
+    if (!aggregation.refine(scores)) break;
+  }
+  return certify(problem, aggregation.delta_of_rows(), start.anchor(), u, tol);
+}
+
+template <typename T>
+Solution solve_from(const Problem<T>& problem, const Vector& start, double tol, Budget budget) {
+  ActiveSet<T> point(problem, start, budget);
+  if (auto solution = descend(problem, point, tol, budget)) return *std::move(solution);
+  return descend_by_clusters(problem, point, tol);
 }
 
 }  // namespace
 
+// About what a solve by clusters takes. With few rows for each column, they would save no steps.
+double budget_for(size_t rows, size_t columns) {
+  if (rows <= 4 * columns) return Budget::kUnlimited;
+  return std::max(1e7, 6 * round_work(rows, columns) + 50 * std::pow(columns + 16.0, 3));
+}
+
 template <typename T>
-Solution solve(const Problem<T>& problem, const Vector& start, double tol,
-               const std::function<void()>& poll) {
-  Solution best = descend(problem, start, tol, poll);
+Solution solve(const Problem<T>& problem, const Vector& start, double tol, double budget) {
+  Solution best = solve_from(problem, start, tol, Budget(budget));
   // A start on quite another scale leaves rounding error on that scale: begin afresh.
   if (best.gap > tol && squared_norm(start) > 0) {
-    Solution cold = descend(problem, Vector(problem.rows), tol, poll);
+    Solution cold = solve_from(problem, Vector(problem.rows), tol, Budget(budget));
     if (cold.gap < best.gap) return cold;
   }
   return best;
 }
 
-template Solution solve(const Problem<float>&, const Vector&, double, const std::function<void()>&);
-template Solution solve(const Problem<double>&, const Vector&, double,
-                        const std::function<void()>&);
+template Solution solve(const Problem<float>&, const Vector&, double, double);
+template Solution solve(const Problem<double>&, const Vector&, double, double);
 
 }  // namespace ordinal_ext::top_push

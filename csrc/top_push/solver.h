@@ -1,8 +1,6 @@
 // Solves the TopPush problem to a certified duality gap.
 #pragma once
 
-#include <functional>
-
 #include "top_push/problem.h"
 
 namespace ordinal_ext::top_push {
@@ -14,11 +12,11 @@ struct Solution {
   double gap;  // (primal at u − dual at δ) / dual: above `tol` only where rounding forbids less
 };
 
-// `start` is any finite δ: zeros, or an earlier solution. `poll` is called now and then, and may
-// throw to abandon the solve. Defined for float and double.
+// How much work the active set may do on all rows, before it goes on with clusters of them.
+double budget_for(size_t rows, size_t columns);
+
+// `start` is any finite δ: zeros, or an earlier solution. Defined for float and double.
 template <typename T>
-Solution solve(
-    const Problem<T>& problem, const Vector& start, double tol,
-    const std::function<void()>& poll = [] {});
+Solution solve(const Problem<T>& problem, const Vector& start, double tol, double budget);
 
 }  // namespace ordinal_ext::top_push

@@ -1,67 +1,42 @@
 // Dense vectors, summed in double and in an order that no instruction set changes.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstring>
 #include <vector>
 
-#include "common/vectorised.h"
+#include "isa/dispatch.h"
 
 namespace ordinal_ext::top_push {
 
 using Vector = std::vector<double>;
 
-// Several rows at once share the loads of the other operand, and hide the latency of their sums.
-constexpr size_t kRowsAtOnce = 4;
-
-template <int kBytes, size_t kRows, typename T, class RowAt>
-void dot_rows(size_t first, const RowAt& row_at, const Vector& b, double* results) {
-  constexpr size_t kSums = 8, kLanes = kBytes / sizeof(double), kParts = kSums / kLanes;
-  using Doubles = typename VectorOf<double, kLanes>::type;
-  const size_t size = b.size(), whole = size / kSums * kSums;
-  const T* rows[kRows];
-  for (size_t r = 0; r < kRows; ++r) rows[r] = row_at(first + r);
-  Doubles sums[kRows][kParts] = {};
-  for (size_t i = 0; i < whole; i += kSums) {
-    for (size_t part = 0; part < kParts; ++part) {
-      Doubles right;
-      std::memcpy(&right, &b[i + part * kLanes], kBytes);
-      for (size_t r = 0; r < kRows; ++r) {
-        typename VectorOf<T, kLanes>::type left;
-        std::memcpy(&left, rows[r] + i + part * kLanes, sizeof left);
-        sums[r][part] += __builtin_convertvector(left, Doubles) * right;
-      }
-    }
-  }
-  for (size_t r = 0; r < kRows; ++r) {
-    const auto pair = [&](size_t k) {
-      return sums[r][k / kLanes][k % kLanes] + sums[r][(k + 4) / kLanes][(k + 4) % kLanes];
-    };
-    double total = (pair(0) + pair(2)) + (pair(1) + pair(3));
-    for (size_t i = whole; i < size; ++i) total += rows[r][i] * b[i];
-    results[first + r] = total;
-  }
-}
+// The product of `b` with each of `count` rows.
+OX_PER_ISA(void dot_rows(const float* const* rows, size_t count, const Vector& b, double* results))
+OX_PER_ISA(void dot_rows(const double* const* rows, size_t count, const Vector& b, double* results))
+// Adds `scale * weights[j] * sources[j]` for each j below `count`, in order.
+OX_PER_ISA(void add_rows(Vector& target, double scale, const double* weights, const Vector* sources,
+                         size_t count))
 
 // The product of `b` with `row_at(i)`, a pointer, for each i below `count`.
 template <class RowAt>
 Vector dots(size_t count, const RowAt& row_at, const Vector& b) {
-  using T = std::decay_t<decltype(*row_at(0))>;
+  constexpr size_t kBatch = 64;
   Vector results(count);
-  vectorised([&](auto bytes) {
-    size_t i = 0;
-    for (; i + kRowsAtOnce <= count; i += kRowsAtOnce)
-      dot_rows<bytes, kRowsAtOnce, T>(i, row_at, b, results.data());
-    for (; i < count; ++i) dot_rows<bytes, 1, T>(i, row_at, b, results.data());
-  });
+  decltype(row_at(0)) rows[kBatch];
+  for (size_t first = 0; first < count; first += kBatch) {
+    const size_t batch = std::min(kBatch, count - first);
+    for (size_t i = 0; i < batch; ++i) rows[i] = row_at(first + i);
+    OX_DISPATCH(dot_rows(rows, batch, b, &results[first]));
+  }
   return results;
 }
 
 template <typename T>
 double dot(const T* a, const Vector& b) {
   double result;
-  vectorised([&](auto bytes) { dot_rows<bytes, 1, T>(0, [a](size_t) { return a; }, b, &result); });
+  OX_DISPATCH(dot_rows(&a, 1, b, &result));
   return result;
 }
 
@@ -70,33 +45,13 @@ inline double squared_norm(const Vector& a) { return dot(a.data(), a); }
 inline double norm(const Vector& a) { return std::sqrt(squared_norm(a)); }
 
 inline void add_scaled(Vector& target, double scale, const Vector& source) {
-  vectorised([scale, to = target.data(), from = source.data(), size = target.size()](auto) {
-    for (size_t i = 0; i < size; ++i) to[i] += scale * from[i];
-  });
+  const double one = 1;
+  OX_DISPATCH(add_rows(target, scale, &one, &source, 1));
 }
 
-// Adds `scale * weights[j] * sources[j]` for each j, in order.
 inline void add_combination(Vector& target, double scale, const Vector& weights,
                             const std::vector<Vector>& sources) {
-  size_t first = 0;
-  vectorised([&, size = target.size()](auto) {
-    double* __restrict to = target.data();
-    for (; first + kRowsAtOnce <= sources.size(); first += kRowsAtOnce) {
-      double scales[kRowsAtOnce];
-      const double* from[kRowsAtOnce];
-      for (size_t r = 0; r < kRowsAtOnce; ++r) {
-        scales[r] = scale * weights[first + r];
-        from[r] = sources[first + r].data();
-      }
-      for (size_t i = 0; i < size; ++i) {
-        double sum = to[i];
-        for (size_t r = 0; r < kRowsAtOnce; ++r) sum += scales[r] * from[r][i];
-        to[i] = sum;
-      }
-    }
-  });
-  for (; first < sources.size(); ++first)
-    add_scaled(target, scale * weights[first], sources[first]);
+  OX_DISPATCH(add_rows(target, scale, weights.data(), sources.data(), sources.size()));
 }
 
 }  // namespace ordinal_ext::top_push

@@ -1,8 +1,5 @@
 // Solves seeded random problems, and checks each answer by weak duality in its own arithmetic.
-// It needs no torch, so it runs under sanitizers and emulators:
-//
-//   c++ -std=c++17 -Icsrc python_tests/native/top_push_check.cpp csrc/top_push/*.cpp
-//   ./a.out [problems]
+// It needs no torch, so it runs under sanitizers and emulators. Its argument is how many problems.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -81,7 +78,7 @@ const char* fault(const Problem<T>& problem, const Solution& solution, double to
 }
 
 template <typename T>
-bool check(unsigned seed, double tol) {
+bool check(unsigned seed, double tol, double budget) {
   Random random(seed);
   const size_t rows = 2 + random.below(seed % 7 == 0 ? 300 : 40), columns = random.below(20);
   const auto positive = std::make_unique<bool[]>(rows);
@@ -94,10 +91,10 @@ bool check(unsigned seed, double tol) {
   for (const std::string name : {"cold", "warm", "arbitrary"}) {
     const std::vector<T> features = draw_features(problem, Kind(seed % kKinds), random);
     problem.features = features.data();
-    const Solution solution = solve(problem, start, tol);
+    const Solution solution = solve(problem, start, tol, budget);
     if (const char* message = fault(problem, solution, tol)) {
-      std::printf("top_push: seed %u, %zu x %zu, C1 %g, %s start: %s (gap %g)\n", seed, rows,
-                  columns, problem.c1, name.c_str(), message, solution.gap);
+      std::printf("top_push: seed %u, %zu x %zu, C1 %g, budget %g, %s start: %s (gap %g)\n", seed,
+                  rows, columns, problem.c1, budget, name.c_str(), message, solution.gap);
       return false;
     }
     start = solution.delta;
@@ -114,7 +111,11 @@ int main(int argc, char** argv) {
   const int problems = argc > 1 ? std::atoi(argv[1]) : 200;
   int failures = 0;
   for (int seed = 0; seed < problems; ++seed) {
-    failures += !(seed % 2 ? check<float>(seed, 1e-3) : check<double>(seed, 1e-6));
+    // Clusters take over at once, after a round or so, or never.
+    const auto passes = [seed](double budget) {
+      return seed % 2 ? check<float>(seed, 1e-3, budget) : check<double>(seed, 1e-6, budget);
+    };
+    failures += !(passes(0) && passes(2e4) && passes(INFINITY));
   }
   std::printf("top_push: %d of %d problems failed\n", failures, problems);
   return failures > 0;

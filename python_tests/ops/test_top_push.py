@@ -149,6 +149,45 @@ def test_more_rows_than_a_square_matrix_could_hold():
     assert certified_gap(features, labels, 1, solution) <= 1e-3
 
 
+def crowded(change=lambda x: x, distance=4.0):
+    """So many positives inside their margins that the solver goes on with clusters of rows."""
+    features, labels = gaussians(rows=12_000, distance=distance)
+    return change(features), labels
+
+
+CROWDED = {
+    "overlapping": crowded(),
+    "badly scaled": crowded(lambda x: x * np.logspace(-3, 3, 12)),
+    "far from 0": crowded(lambda x: x + 1e3),
+    "repeated columns": crowded(lambda x: np.tile(x[:, :6], 2), distance=6),
+    "small integers": crowded(np.round),
+}
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-8])
+@pytest.mark.parametrize("C1", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("name", CROWDED)
+def test_tol_bounds_the_gap_where_the_classes_overlap(name, C1, tol):
+    features, labels = CROWDED[name]
+    solution = ox.solve_top_push(features, labels, C1=C1, tol=tol)
+    assert certified_gap(features, labels, C1, solution) <= tol
+    raised = ox.solve_top_push(features, labels, C1=1.1 * C1, tol=tol, warm_start=solution[0])
+    assert certified_gap(features, labels, 1.1 * C1, raised) <= tol
+
+
+def test_many_positives_inside_the_hull_give_zero_and_few_support_vectors():
+    features, labels = crowded(distance=1)
+    delta, u, _ = ox.solve_top_push(features, labels, C1=0.3)
+    assert u.tolist() == pytest.approx([0] * 12, abs=1e-9)
+    assert (delta[labels > 0] == 0.3).all()
+    assert np.count_nonzero(delta[labels == 0]) <= 13
+
+
+def test_a_crowded_solve_repeats_its_bits():
+    first, second = (ox.solve_top_push(*CROWDED["overlapping"], C1=1) for _ in range(2))
+    np.testing.assert_equal(first, second)
+
+
 def test_an_optimal_warm_start_is_kept():
     features, labels = PROBLEMS["overlapping"]
     exact, _, _ = ox.solve_top_push(features, labels, C1=0.01, tol=1e-12)
@@ -209,7 +248,7 @@ def test_arrays_of_any_kind_give_arrays(dtype):
 
 def test_a_signal_ends_a_long_solve():
     """A solve of many seconds, with a timer that fires early and a handler that raises."""
-    features, labels = gaussians(rows=200_000, columns=24, distance=1)
+    features, labels = gaussians(rows=4000, columns=900, distance=0)
 
     def interrupt(signal_number, frame):
         raise TimeoutError
