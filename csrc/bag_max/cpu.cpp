@@ -23,8 +23,6 @@ void forward_on_cpu(const ForwardParams& params, const Threads& threads) {
 }
 
 void backward_on_cpu(const BackwardParams& params, const Threads& threads) {
-  OX_CHECK(!params.bags.order && params.top == 1 && params.groups == 1 && !params.wide,
-           "this back end takes only plain bags");
   OX_DISPATCH(backward(params, locate_bags(params.bags), threads));
 }
 

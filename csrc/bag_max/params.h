@@ -54,6 +54,7 @@ struct Problem {
   int64_t groups = 1;  // equal runs of bags, each with its own filters
   bool wide = false;   // the dtype is a half one, but values and their gradients are float32
 
+  OX_HOST_DEVICE DType values_dtype() const { return wide ? DType::Float32 : dtype; }
   OX_HOST_DEVICE int64_t bags_per_group() const { return bags.count / groups; }
 
   OX_HOST_DEVICE int64_t depth() const { return window * bags.features; }

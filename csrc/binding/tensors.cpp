@@ -3,6 +3,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "common/check.h"
+#include "common/huge_pages.h"
 
 namespace ordinal_ext::binding {
 
@@ -110,7 +111,9 @@ Tensor allocate(const Tensor& like, torch::headeronly::IntHeaderOnlyArrayRef sha
   AtenTensorHandle handle;
   TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), code,
                                                   device_type, like.get_device_index(), &handle));
-  return Tensor(handle);
+  const Tensor tensor(handle);
+  if (tensor.is_cpu()) advise_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
+  return tensor;
 }
 
 }  // namespace ordinal_ext::binding

@@ -5,6 +5,8 @@
 #include <memory>
 #include <new>
 
+#include "common/huge_pages.h"
+
 namespace ordinal_ext {
 
 inline constexpr int64_t kCacheLine = 64;
@@ -19,6 +21,7 @@ class Buffer {
   T* reserve(int64_t size) {
     if (size > capacity_) {
       data_.reset(static_cast<T*>(::operator new(size * sizeof(T), kAlignment)));
+      advise_huge_pages(data(), size * sizeof(T));
       capacity_ = size;
     }
     return data();
