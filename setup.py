@@ -136,7 +136,7 @@ def cuda_extension(toolkit: Toolkit) -> Extension:
         "binding/cuda",
         "binding/bag_max",
         "binding/bag_rows",
-        "binding/rank_hinge",
+        "binding/losses",
         "binding/tensors",
         "bag_max/bags",
     ]

@@ -96,6 +96,8 @@ _CUDA_ARCHS, _CUDA_LACK = _load_cuda()
 if _CUDA_LACK:
     for _op in (
         "rank_hinge",
+        "cnnpor_loss",
+        "pos_at_top_loss",
         "bag_pool",
         "bag_pool_backward",
         "bag_max",

@@ -92,7 +92,12 @@ def planned_launches(arch: int) -> dict[str, device.Launch]:
     with device.emulated(gpu):
         for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16):
             for size in (2048, 4097):
-                ox.adjacent_rank_hinge(torch.ones(size, dtype=dtype), torch.ones(size).long(), 2)
+                scores, ranks = torch.ones(size, dtype=dtype), torch.zeros(size).long()
+                ox.adjacent_rank_hinge(scores, ranks, 2)
+                launches += device.launches()
+                ox.cnnpor_loss(scores[:, None], scores, ranks)
+                launches += device.launches()
+                ox.pos_at_top_loss(scores, ranks, top_k=1 if size == 2048 else size)
                 launches += device.launches()
             x, weight = (torch.ones(1, 1, dtype=dtype, requires_grad=True) for _ in range(2))
             values = ox.bag_max_conv(x, weight, lengths=torch.tensor([1] + [0] * 2048))

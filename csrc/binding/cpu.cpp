@@ -6,7 +6,9 @@
 #include "bag_rows/cpu.h"
 #include "binding/bag_max.h"
 #include "binding/bag_rows.h"
-#include "binding/rank_hinge.h"
+#include "binding/losses.h"
+#include "cnnpor_loss/cpu.h"
+#include "pos_at_top_loss/cpu.h"
 #include "rank_hinge/cpu.h"
 
 namespace ordinal_ext::binding {
@@ -19,13 +21,12 @@ Threads torch_threads() {
           }};
 }
 
-std::tuple<Tensor, Tensor> rank_hinge_cpu(const Tensor& scores, const Tensor& ranks,
-                                          int64_t num_ranks, double margin, bool aligned, bool mean,
-                                          bool bridge_gaps, int64_t ignore_index) {
-  RankHingeCall call(scores, ranks, num_ranks, margin, aligned, mean, bridge_gaps, ignore_index);
-  rank_hinge::run_on_cpu(call.params, torch_threads());
-  return call.outputs;
-}
+struct LossesOnCpu {
+  template <class Params>
+  static void run(const Tensor&, const Params& params) {
+    run_on_cpu(params, torch_threads());
+  }
+};
 
 struct BagsOnCpu {
   static void run(const BagMaxInputs&, const bag_max::ForwardParams& params) {
@@ -52,6 +53,13 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
       "rank_hinge(Tensor scores, Tensor ranks, int num_ranks, float margin, bool aligned, "
       "bool mean, bool bridge_gaps, int ignore_index) -> (Tensor, Tensor)");
   library.def(
+      "cnnpor_loss(Tensor logits, Tensor scores, Tensor ranks, Tensor? class_weight, "
+      "Tensor? sample_weight, Tensor? paired, float hinge_weight, float margin, bool aligned, "
+      "bool mean, bool bridge_gaps, int ignore_index) -> (Tensor, Tensor, Tensor, Tensor)");
+  library.def(
+      "pos_at_top_loss(Tensor scores, Tensor labels, float margin, SymInt top_k, bool mean, "
+      "int ignore_index) -> (Tensor, Tensor)");
+  library.def(
       "bag_pool(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
       "Tensor? order, int padding, int activation, int? top, SymInt groups, bool wide, "
       "bool allow_tf32) -> (Tensor, Tensor, Tensor)");
@@ -71,7 +79,7 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, library) {
-  library.impl("rank_hinge", TORCH_BOX(&rank_hinge_cpu));
+  LossOps<LossesOnCpu>::implement(library);
   BagMaxOps<BagsOnCpu>::implement(library);
   BagRowsOps<BagRowsOnCpu>::implement(library);
 }

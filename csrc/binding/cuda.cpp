@@ -8,8 +8,10 @@
 #include "binding/bag_max.h"
 #include "binding/bag_rows.h"
 #include "binding/cuda_device.h"
-#include "binding/rank_hinge.h"
+#include "binding/losses.h"
+#include "cnnpor_loss/cuda.h"
 #include "common/check.h"
+#include "pos_at_top_loss/cuda.h"
 #include "rank_hinge/cuda.h"
 
 namespace ordinal_ext::binding {
@@ -67,14 +69,13 @@ class DeviceCall {
   std::vector<Tensor> workspace_;
 };
 
-std::tuple<Tensor, Tensor> rank_hinge_cuda(const Tensor& scores, const Tensor& ranks,
-                                           int64_t num_ranks, double margin, bool aligned,
-                                           bool mean, bool bridge_gaps, int64_t ignore_index) {
-  RankHingeCall call(scores, ranks, num_ranks, margin, aligned, mean, bridge_gaps, ignore_index);
-  DeviceCall device(scores);
-  cuda::run_hinge(call.params, device.context());
-  return call.outputs;
-}
+struct LossesOnCuda {
+  template <class Params>
+  static void run(const Tensor& input, const Params& params) {
+    DeviceCall device(input);
+    cuda::run_loss(params, device.context());
+  }
+};
 
 struct BagsOnCuda {
   template <class Params>
@@ -96,7 +97,7 @@ struct BagRowsOnCuda {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CUDA, library) {
-  library.impl("rank_hinge", TORCH_BOX(&rank_hinge_cuda));
+  LossOps<LossesOnCuda>::implement(library);
   BagMaxOps<BagsOnCuda>::implement(library);
   BagRowsOps<BagRowsOnCuda>::implement(library);
 }

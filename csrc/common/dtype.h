@@ -14,6 +14,12 @@ namespace ordinal_ext {
 // Float64 accumulates in double, and the others in float.
 enum class DType { Float32, Float64, BFloat16, Float16 };
 
+// Contiguous reals whose type is known only at run time. `data` is null for an absent array.
+struct FloatArray {
+  const void* data = nullptr;
+  DType type = DType::Float32;
+};
+
 enum class IntType { Int8, UInt8, Int16, UInt16, Int32, UInt32, Int64, UInt64 };
 
 // Contiguous integers whose type is known only at run time. `data` is null for an absent array.

@@ -8,6 +8,7 @@
 
 #include "common/buffer.h"
 #include "common/half.h"
+#include "common/interrupt.h"
 
 namespace ordinal_ext::rank_hinge {
 
@@ -45,6 +46,7 @@ constexpr int kBatch = 4;
 template <class Read, class Write>
 void in_batches(int64_t begin, int64_t end, Read read, Write write) {
   for (; begin + kBatch <= end; begin += kBatch) {
+    check_interrupt_at(begin / kBatch);
     decltype(read(0)) items[kBatch];
     for (int i = 0; i < kBatch; ++i) items[i] = read(begin + i);
     for (int i = 0; i < kBatch; ++i) write(items[i]);
@@ -56,6 +58,7 @@ void in_batches(int64_t begin, int64_t end, Read read, Write write) {
 template <class Item, class Index, class ItemAt, class BinAt>
 void scatter(int64_t begin, int64_t end, Index* cursors, Item* to, ItemAt item_at, BinAt bin_at) {
   for (; begin + kBatch <= end; begin += kBatch) {
+    check_interrupt_at(begin / kBatch);
     Item items[kBatch];
     int64_t places[kBatch];
     for (int i = 0; i < kBatch; ++i) items[i] = item_at(begin + i);
@@ -93,7 +96,10 @@ void radix_sort(Entry<Real, Index>* entries, int64_t size, Entry<Real, Index>* s
         [=](int64_t i) { return bin(from[i], digit); });
     std::swap(from, to);
   }
-  if (from != entries) std::copy_n(from, size, entries);
+  if (from == entries) return;
+  in_stretches(size, [=](int64_t begin, int64_t end) {
+    std::copy(from + begin, from + end, entries + begin);
+  });
 }
 
 template <class Real, class Index>

@@ -16,7 +16,7 @@ from ordinal_ext.ops._rows import (
     check_same_shape,
     loss_dtype,
 )
-from ordinal_ext.ops.rank_hinge import adjacent_rank_hinge
+from ordinal_ext.ops.rank_hinge import adjacent_rank_hinge, hinge_options
 
 
 class _Loss(nn.Module):
@@ -130,10 +130,13 @@ class CNNPORLoss(_Loss):
         sample_weight: Tensor | None = None,
     ) -> Tensor:
         paired = self.paired if paired is None else paired
-        rows = cnnpor_loss.row_terms(
-            logits, scores, ranks, self.class_weight, paired, self.ignore_index, sample_weight
+        options = hinge_options(
+            self.margin, self.pairs, self.reduction, self.bridge_gaps, self.ignore_index
         )
-        return cnnpor_loss.reduce_rows(self._gather(rows), logits.shape[1], **self._options())
+        gather = None if self._group is None else self._gather
+        return cnnpor_loss.loss_of_rows(
+            logits, scores, ranks, self.class_weight, sample_weight, paired, self.C, options, gather
+        )
 
 
 class PosAtTopLoss(_Loss):
@@ -157,7 +160,9 @@ class PosAtTopLoss(_Loss):
         self.ignore_index = ignore_index
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
-        scores, signs = self._gather(pos_at_top_loss.row_terms(scores, labels, self.ignore_index))
-        return pos_at_top_loss.reduce_rows(
-            scores, signs, margin=self.margin, top_k=self.top_k, reduction=self.reduction
-        )
+        options = self._options()
+        if self._group is not None:
+            rows = pos_at_top_loss.row_terms(scores, labels, self.ignore_index)
+            scores, labels = self._gather(rows)
+            options["ignore_index"] = 0  # the labels are now signs
+        return pos_at_top_loss.pos_at_top_loss(scores, labels, **options)

@@ -1,16 +1,16 @@
-"""What the losses that are composed of PyTorch ops share."""
+"""The checks and conversions of rows that the losses share."""
 
 import torch
 from torch import Tensor
 
 from ordinal_ext.ops._arguments import check_tensor
 
-_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def check_floating(name: str, value: Tensor) -> None:
     check_tensor(name, value)
-    if value.dtype not in _FLOATS:
+    if value.dtype not in FLOATS:
         raise TypeError(
             f"{name} must be float32, float64, bfloat16 or float16, but is {value.dtype}"
         )
@@ -22,6 +22,12 @@ def check_integral(name: str, value: Tensor) -> None:
         raise TypeError(f"{name} must have an integer dtype, but is {value.dtype}")
 
 
+def check_real_tensor(name: str, value: Tensor) -> None:
+    check_tensor(name, value)
+    if value.is_complex():
+        raise TypeError(f"{name} must be real, but is {value.dtype}")
+
+
 def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
     if value.device != other.device:
         raise ValueError(f"{name} is on {value.device}, but {other_name} is on {other.device}")
@@ -29,15 +35,16 @@ def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) 
 
 def check_same_shape(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
     """`[N, 1]` also goes with `[N]`."""
-    if _without_column(value).shape != _without_column(other).shape:
+    shape, other_shape = value.shape, other.shape
+    if shape != other_shape and _without_column(shape) != _without_column(other_shape):
         raise ValueError(
-            f"{name} has the shape {list(value.shape)}, but {other_name} has {list(other.shape)}"
+            f"{name} has the shape {list(shape)}, but {other_name} has {list(other_shape)}"
         )
     check_same_device(name, value, other_name, other)
 
 
-def _without_column(tensor: Tensor) -> Tensor:
-    return tensor[:, 0] if tensor.dim() == 2 and tensor.shape[1] == 1 else tensor
+def _without_column(shape: torch.Size) -> tuple[int, ...]:
+    return shape[:1] if len(shape) == 2 and shape[1] == 1 else shape
 
 
 def loss_dtype(tensor: Tensor) -> torch.dtype:

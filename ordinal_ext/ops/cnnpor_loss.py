@@ -1,23 +1,29 @@
 """CNNPOR's objective: cross-entropy plus the adjacent-rank hinge."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ordinal_ext.ops._arguments import check_integer, check_real, check_tensor
+from ordinal_ext.ops import _cross_entropy
+from ordinal_ext.ops._arguments import check_real, check_tensor
+from ordinal_ext.ops._autograd import differentiable
 from ordinal_ext.ops._rows import (
-    as_int64,
+    FLOATS,
     check_floating,
     check_integral,
+    check_real_tensor,
     check_same_device,
     check_same_shape,
     loss_dtype,
     repeatable_sum,
 )
-from ordinal_ext.ops.rank_hinge import adjacent_rank_hinge
+from ordinal_ext.ops._slopes import chain, is_transformed
+from ordinal_ext.ops.rank_hinge import hinge_options, rank_hinge
+
+Gather = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 
 def cnnpor_loss(
@@ -54,84 +60,89 @@ def cnnpor_loss(
     Returns:
         A scalar, in float32 for half-precision inputs. A term with no rows is 0.
     """
-    return reduce_rows(
-        row_terms(logits, scores, ranks, class_weight, paired, ignore_index, sample_weight),
-        logits.shape[1],
-        C=C,
-        margin=margin,
-        pairs=pairs,
-        reduction=reduction,
-        bridge_gaps=bridge_gaps,
-        ignore_index=ignore_index,
-    )
+    options = hinge_options(margin, pairs, reduction, bridge_gaps, ignore_index)
+    return loss_of_rows(logits, scores, ranks, class_weight, sample_weight, paired, C, options)
 
 
-def row_terms(
+def loss_of_rows(
     logits: Tensor,
     scores: Tensor,
     ranks: Tensor,
     class_weight: Tensor | None,
-    paired: Tensor | None,
-    ignore_index: int,
     sample_weight: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """All that the loss needs of each row: cross-entropy, weight, score, and rank in the hinge."""
-    _check_rows(logits, scores, ranks, class_weight, paired)
-    ignore_index = check_integer("ignore_index", ignore_index)
-    ranks = as_int64(ranks.flatten())
-    if sample_weight is not None:
-        check_tensor("sample_weight", sample_weight)
-        check_same_shape("sample_weight", sample_weight, "scores", scores)
-        sample_weight = sample_weight.detach().flatten()
-        ranks = ranks.masked_fill(sample_weight == 0, ignore_index)
-    targets = ranks.clamp(0, logits.shape[1] - 1)
-    classified = (ranks == targets) & (ranks != ignore_index)
-    if paired is not None:
-        classified = classified & ~paired.flatten()
-        # A rank that is out of range stays, so that the hinge's kernel reports it.
-        ranks = ranks.masked_fill(classified, ignore_index)
-
-    # Masking the logits, and not only their losses, keeps a NaN out of the gradient.
-    logits = torch.where(classified[:, None], logits.to(loss_dtype(logits)), 0)
-    entropies = F.cross_entropy(logits, targets, reduction="none")
-    weights = classified.to(logits.dtype)
-    if class_weight is not None:
-        weights = weights * class_weight.to(logits.dtype)[targets]
-    if sample_weight is not None:
-        weights = weights * sample_weight.to(logits.dtype)
-    return entropies, weights, scores.flatten().to(loss_dtype(scores)), ranks
-
-
-def reduce_rows(
-    rows: Sequence[Tensor],
-    num_ranks: int,
-    *,
+    paired: Tensor | None,
     C: float,
-    margin: float,
-    pairs: str,
-    reduction: str,
-    bridge_gaps: bool,
-    ignore_index: int,
+    options: tuple[float, bool, bool, bool, int],
+    gather: Gather | None = None,
 ) -> Tensor:
-    """The loss, from the `row_terms` of one process or of many."""
+    """`cnnpor_loss` with `hinge_options`, over the rows that `gather` makes of these."""
+    _check_rows(logits, scores, ranks, class_weight, sample_weight, paired)
     C = check_real("C", C)
     if not 0 <= C < math.inf:
         raise ValueError(f"C is {C}, but must be finite and at least 0")
-    entropies, weights, scores, ranks = rows
-    hinge = adjacent_rank_hinge(
-        scores,
-        ranks,
-        num_ranks,
-        margin=margin,
-        pairs=pairs,
-        reduction=reduction,
-        bridge_gaps=bridge_gaps,
-        ignore_index=ignore_index,
+
+    if gather is None and _can_fuse(class_weight, C):
+        if (logits.dtype == torch.float64) != (scores.dtype == torch.float64):
+            logits, scores = logits.double(), scores.double()
+        if sample_weight is not None:
+            sample_weight = sample_weight.detach()
+            if sample_weight.dtype not in FLOATS:
+                sample_weight = sample_weight.double()
+        return _fused(logits, scores, ranks, class_weight, sample_weight, paired, C, *options)[0]
+
+    _, _, mean, _, ignore_index = options
+    rows: Sequence[Tensor] = _cross_entropy.row_terms(
+        logits, scores, ranks, class_weight, sample_weight, paired, ignore_index
     )
-    if reduction == "mean":
-        total = repeatable_sum(weights)
-        weights = weights / total.masked_fill(total == 0, 1)
-    return repeatable_sum(entropies * weights) + C * hinge
+    rows = rows if gather is None else gather(rows)
+    entropy = _cross_entropy.weighted_sum(rows, mean)
+    return entropy + C * rank_hinge(*rows[2:], logits.shape[1], *options)[0]
+
+
+def _can_fuse(class_weight: Tensor | None, C: float) -> bool:
+    if is_transformed() or (class_weight is not None and class_weight.requires_grad):
+        return False
+    if not torch.compiler.is_compiling():
+        return True
+    # An op holds a float as a constant, so a schedule of C would compile at every step.
+    return torch.fx.experimental.symbolic_shapes.has_static_value(C)
+
+
+def _fake(logits: Tensor, scores: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    shapes = (), logits.shape, scores.shape, logits.shape[:1]
+    return tuple(logits.new_empty(shape, dtype=loss_dtype(logits)) for shape in shapes)
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    # Only outputs are saved, so the caller may overwrite the inputs before the backward pass.
+    ctx.mark_non_differentiable(*output[2:])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*output[1:])
+
+
+def _backward(
+    ctx: Any, grad_loss: Tensor | None, grad_logit_slopes: Tensor | None, *_: None
+) -> tuple[Tensor | None, ...]:
+    wanted = ctx.needs_input_grad
+    if wanted[3]:
+        raise RuntimeError("class_weight needs a gradient, but did not when this program was made")
+    logit_slopes, score_slopes, row_weights = ctx.saved_tensors
+    grad_logits = grad_scores = None
+    if grad_loss is not None:
+        grad_logits, grad_scores = chain((logit_slopes, score_slopes), grad_loss)
+    if grad_logit_slopes is not None:
+        second = _hessian_product(logit_slopes, row_weights, grad_logit_slopes)
+        grad_logits = second if grad_logits is None else grad_logits + second
+    return (grad_logits, grad_scores) + (None,) * (len(wanted) - 2)
+
+
+def _hessian_product(slopes: Tensor, row_weights: Tensor, vector: Tensor) -> Tensor:
+    """A row's slopes are its weight times `softmax - one_hot`, so they give the softmax back."""
+    weights = row_weights[:, None]
+    errors = slopes / weights.masked_fill(weights == 0, 1)
+    grades = torch.arange(slopes.shape[1], device=slopes.device)
+    softmax = errors + (errors.argmin(dim=1, keepdim=True) == grades)
+    return weights * softmax * (vector - repeatable_sum(softmax * vector)[:, None])
 
 
 def _check_rows(
@@ -139,19 +150,24 @@ def _check_rows(
     scores: Tensor,
     ranks: Tensor,
     class_weight: Tensor | None,
+    sample_weight: Tensor | None,
     paired: Tensor | None,
 ) -> None:
     check_floating("logits", logits)
-    if logits.dim() != 2 or logits.shape[1] == 0:
-        raise ValueError(f"logits must be [N, K] with K > 0, but is {list(logits.shape)}")
+    shape = logits.shape
+    if len(shape) != 2 or shape[1] == 0:
+        raise ValueError(f"logits must be [N, K] with K > 0, but is {list(shape)}")
     check_floating("scores", scores)
     check_integral("ranks", ranks)
-    if scores.shape not in ((logits.shape[0],), (logits.shape[0], 1)):
+    if scores.shape not in ((shape[0],), (shape[0], 1)):
         raise ValueError(
-            f"scores has the shape {list(scores.shape)}, but logits has {logits.shape[0]} rows"
+            f"scores has the shape {list(scores.shape)}, but logits has {shape[0]} rows"
         )
     check_same_device("scores", scores, "logits", logits)
     check_same_shape("ranks", ranks, "scores", scores)
+    if sample_weight is not None:
+        check_real_tensor("sample_weight", sample_weight)
+        check_same_shape("sample_weight", sample_weight, "scores", scores)
     if paired is not None:
         check_tensor("paired", paired)
         if paired.dtype != torch.bool:
@@ -165,3 +181,6 @@ def _check_rows(
                 f"but logits has {logits.shape[1]} columns"
             )
         check_same_device("class_weight", class_weight, "logits", logits)
+
+
+_fused = differentiable("cnnpor_loss", fake=_fake, setup_context=_setup_context, backward=_backward)

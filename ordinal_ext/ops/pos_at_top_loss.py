@@ -3,22 +3,30 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+from torch.jit._trace import is_tracing
 
 from ordinal_ext.ops._arguments import (
     check_at_least,
     check_choice,
     check_integer,
     check_real,
-    check_tensor,
 )
+from ordinal_ext.ops._autograd import differentiable
 from ordinal_ext.ops._rows import (
+    FLOATS,
     as_int64,
     check_floating,
+    check_real_tensor,
     check_same_shape,
     loss_dtype,
     repeatable_sum,
+)
+from ordinal_ext.ops._slopes import (
+    is_transformed,
+    linear_backward,
+    linear_fake,
+    linear_setup_context,
 )
 
 
@@ -46,61 +54,56 @@ def pos_at_top_loss(
     Returns:
         A scalar, in float32 for half-precision scores. A task with one class contributes 0.
     """
-    scores, signs = row_terms(scores, labels, ignore_index)
-    return reduce_rows(scores, signs, margin=margin, top_k=top_k, reduction=reduction)
+    _check_rows(scores, labels)
+    margin = check_real("margin", margin)
+    if not -math.inf < margin < math.inf:
+        raise ValueError(f"margin is {margin}, but must be finite")
+    check_choice("reduction", reduction, ("mean", "sum"))
+    options = (
+        margin,
+        check_at_least("top_k", top_k, 1),
+        reduction == "mean",
+        check_integer("ignore_index", ignore_index),
+    )
+    if labels.is_floating_point() and labels.dtype not in FLOATS:
+        labels = labels.float()
+    if not (is_transformed() or is_tracing() or torch.compiler.is_exporting()):
+        return _pos_at_top_loss(scores, labels, *options)[0]
+
+    # The loss is piecewise linear. Written as its value plus its slopes times a step of 0, it has
+    # every derivative in every mode, also in a stored program.
+    loss, slopes = _pos_at_top_loss(scores.detach(), labels.detach(), *options)
+    scores = scores.to(slopes.dtype)
+    steps = torch.where(slopes != 0, scores - scores.detach().nan_to_num(0, 0, 0), 0)
+    return loss + repeatable_sum((slopes * steps).flatten())
 
 
 def label_signs(labels: Tensor, ignore_index: int) -> Tensor:
     """1 for a positive, -1 for a negative and 0 for an ignored entry."""
-    if labels.is_complex():
-        raise TypeError(f"labels must be real, but is {labels.dtype}")
+    check_real_tensor("labels", labels)
     labels = labels.double() if labels.is_floating_point() else as_int64(labels)
     return torch.where(labels > 0, 1, -1).masked_fill(labels == ignore_index, 0)
 
 
 def row_terms(scores: Tensor, labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
     """All that the loss needs of each row: its scores and its `label_signs`, both `[N, T]`."""
-    check_floating("scores", scores)
-    check_tensor("labels", labels)
-    if scores.dim() not in (1, 2):
-        raise ValueError(f"scores must be [N] or [N, T], but is {list(scores.shape)}")
-    check_same_shape("labels", labels, "scores", scores)
+    _check_rows(scores, labels)
     signs = label_signs(labels, check_integer("ignore_index", ignore_index))
     scores = scores[:, None] if scores.dim() == 1 else scores
     return scores.to(loss_dtype(scores)), signs.reshape(scores.shape)
 
 
-def reduce_rows(
-    scores: Tensor, signs: Tensor, *, margin: float, top_k: int, reduction: str
-) -> Tensor:
-    """The loss, from the `row_terms` of one process or of many."""
-    margin, top_k = check_real("margin", margin), check_at_least("top_k", top_k, 1)
-    if not -math.inf < margin < math.inf:
-        raise ValueError(f"margin is {margin}, but must be finite")
-    check_choice("reduction", reduction, ("mean", "sum"))
-
-    values, negative = scores.T.double(), signs.T < 0
-    positive = (signs.T > 0) & negative.any(dim=1, keepdim=True)
-    theta = _threshold(values, negative, top_k)
-    gaps = margin + theta.detach()[:, None] - values
-    active = positive & ~(gaps <= 0)  # a NaN is active, so that it reaches the loss
-    # θ's gradient is the count of active positives. Autograd would add it up in an order that
-    # depends on the threads, so it enters here instead, through a term whose value is 0.
-    through_theta = torch.where(theta.isfinite(), theta - theta.detach(), 0) * active.sum(dim=1)
-    losses = repeatable_sum(torch.where(active, gaps, 0)) + through_theta
-    if reduction == "mean":
-        positives = positive.sum(dim=1)
-        losses = losses / (positives * (positives > 0).sum()).clamp(min=1)
-    return repeatable_sum(losses).to(scores.dtype)
+def _check_rows(scores: Tensor, labels: Tensor) -> None:
+    check_floating("scores", scores)
+    check_real_tensor("labels", labels)
+    if scores.dim() not in (1, 2):
+        raise ValueError(f"scores must be [N] or [N, T], but is {list(scores.shape)}")
+    check_same_shape("labels", labels, "scores", scores)
 
 
-def _threshold(values: Tensor, negative: Tensor, top_k: int) -> Tensor:
-    """Each task's θ, from `[T, N]`. Both `max` and a stable sort put NaN and low indices first."""
-    candidates = torch.where(negative, values, -math.inf)
-    if top_k == 1:
-        return F.pad(candidates, (0, 1), value=-math.inf).max(dim=1).values  # N may be 0
-    # A mask instead of a slice keeps every shape independent of the data.
-    ordered = candidates.sort(dim=1, descending=True, stable=True).values
-    count = negative.sum(dim=1).clamp(1, top_k)
-    on_top = torch.arange(values.shape[1], device=values.device) < count[:, None]
-    return repeatable_sum(torch.where(on_top, ordered, 0)) / count
+_pos_at_top_loss = differentiable(
+    "pos_at_top_loss",
+    fake=linear_fake,
+    setup_context=linear_setup_context,
+    backward=linear_backward,
+)

@@ -1,12 +1,10 @@
 """The hinge loss over pairs of adjacent ranks."""
 
-from typing import Any
-
-import torch
 from torch import Tensor
 
 from ordinal_ext.ops._arguments import check_choice, check_integer, check_real, check_tensor
 from ordinal_ext.ops._autograd import differentiable
+from ordinal_ext.ops._slopes import linear_backward, linear_fake, linear_setup_context
 
 
 def adjacent_rank_hinge(
@@ -39,41 +37,31 @@ def adjacent_rank_hinge(
     """
     check_tensor("scores", scores)
     check_tensor("ranks", ranks)
-    check_choice("pairs", pairs, ("all", "aligned"))
-    check_choice("reduction", reduction, ("mean", "sum"))
-    check_choice("bridge_gaps", bridge_gaps, (False, True))
-    loss, _ = _rank_hinge(
+    loss, _ = rank_hinge(
         scores,
         ranks,
         check_integer("num_ranks", num_ranks),
+        *hinge_options(margin, pairs, reduction, bridge_gaps, ignore_index),
+    )
+    return loss
+
+
+def hinge_options(
+    margin: float, pairs: str, reduction: str, bridge_gaps: bool, ignore_index: int
+) -> tuple[float, bool, bool, bool, int]:
+    """The options, checked, as the ops take them."""
+    check_choice("pairs", pairs, ("all", "aligned"))
+    check_choice("reduction", reduction, ("mean", "sum"))
+    check_choice("bridge_gaps", bridge_gaps, (False, True))
+    return (
         check_real("margin", margin),
         pairs == "aligned",
         reduction == "mean",
         bool(bridge_gaps),
         check_integer("ignore_index", ignore_index),
     )
-    return loss
 
 
-def _fake(scores: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    dtype = torch.promote_types(scores.dtype, torch.float32)
-    return scores.new_empty((), dtype=dtype), scores.new_empty(scores.shape, dtype=dtype)
-
-
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    gradient = output[1]
-    ctx.mark_non_differentiable(gradient)
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(gradient)
-
-
-def _backward(ctx: Any, grad_loss: Tensor | None, _: Tensor | None) -> tuple[Tensor | None, ...]:
-    # The kernel gave the gradient with the loss. It is piecewise constant, so holding it fixed
-    # makes higher derivatives right too.
-    (gradient,) = ctx.saved_tensors
-    return (None if grad_loss is None else gradient * grad_loss,) + (None,) * 7
-
-
-_rank_hinge = differentiable(
-    "rank_hinge", fake=_fake, setup_context=_setup_context, backward=_backward
+rank_hinge = differentiable(
+    "rank_hinge", fake=linear_fake, setup_context=linear_setup_context, backward=linear_backward
 )

@@ -18,6 +18,8 @@ import ordinal_ext  # noqa: F401 (defines the ops)
 HERE = Path(__file__).parent
 OPS = (
     "rank_hinge",
+    "cnnpor_loss",
+    "pos_at_top_loss",
     "bag_pool",
     "bag_pool_backward",
     "bag_max",

@@ -70,6 +70,8 @@ def step():
     with device.emulated(multiprocessors=1):
         values = ox.bag_max_conv(x.flatten(0, 1), weight, lengths=lengths)
         ox.adjacent_rank_hinge(values[0], torch.arange(128) % 3, 3).backward()
+        ox.cnnpor_loss(x[0, :, :3], x[0, :, 3], torch.arange(70) % 3)
+        ox.pos_at_top_loss(x[0, :, :3], x[1, :, :3])
 
 
 @pytest.mark.skipif(device.SANITIZED, reason="this build leaves memory to ASan")

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 import torch
 
@@ -32,31 +34,37 @@ def loss_and_gradient(scores, labels, function=ox.pos_at_top_loss, device="cpu",
         pytest.param([[0.0, 0], [2, 0]], [[1, 1], [0, 1]], {}, 3, [[-1, 0], [1, 0]], id="tasks"),
     ],
 )
-def test_small_cases(device, scores, labels, options, loss, gradient):
-    assert_all_equal(loss_and_gradient(scores, labels, device=device, **options), (loss, gradient))
+def test_small_cases(backend, scores, labels, options, loss, gradient):
+    assert_all_equal(
+        loss_and_gradient(scores, labels, device=backend.device, **options), (loss, gradient)
+    )
 
 
 @pytest.mark.parametrize("top_k", [1, 2])
 @pytest.mark.parametrize("position", range(4))
-def test_a_nan_reaches_the_loss(device, position, top_k):
+def test_a_nan_reaches_the_loss(backend, position, top_k):
     scores = torch.tensor([9.0, 0, 1, 2]).index_fill(0, torch.tensor(position), NAN)
-    assert loss_and_gradient(scores, [1, 0, 0, 0], device=device, top_k=top_k)[0].isnan()
+    assert loss_and_gradient(scores, [1, 0, 0, 0], device=backend.device, top_k=top_k)[0].isnan()
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.uint64, torch.int8, torch.half])
-def test_labels_of_any_dtype(device, dtype):
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint8, torch.uint64, torch.int8, torch.half, torch.float8_e5m2]
+)
+def test_labels_of_any_dtype(backend, dtype):
     labels = torch.tensor([100 if dtype == torch.int8 else 156, 0]).to(dtype)  # 156 is not -100
-    assert_equal(loss_and_gradient([0.0, 0], labels, device=device)[0], 1)
+    assert_equal(loss_and_gradient([0.0, 0], labels, device=backend.device)[0], 1)
 
 
-def test_half_precision_keeps_the_margin_and_does_not_overflow(device):
+def test_half_precision_keeps_the_margin_and_does_not_overflow(backend):
     scores = torch.full((70_001,), 512, dtype=torch.bfloat16)
-    loss, _ = loss_and_gradient(scores, torch.arange(70_001), device=device, reduction="sum")
+    loss, _ = loss_and_gradient(
+        scores, torch.arange(70_001), device=backend.device, reduction="sum"
+    )
     assert_equal(loss, torch.tensor(70_000.0))
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_against_the_reference(device, seed):
+def test_against_the_reference(backend, seed):
     torch.manual_seed(seed)
     shape = (seed // 2, *[(), (1,), (4,)][seed % 3])
     scores = torch.randn(shape[::-1]).t().mul(2).round(decimals=seed % 2).to(FLOATS[seed % 4])
@@ -64,7 +72,9 @@ def test_against_the_reference(device, seed):
     options = {"margin": seed % 5 / 2, "top_k": 1 + seed % 7 // 2}
     for reduction in ("mean", "sum"):
         torch.testing.assert_close(
-            loss_and_gradient(scores, labels, device=device, reduction=reduction, **options),
+            loss_and_gradient(
+                scores, labels, device=backend.device, reduction=reduction, **options
+            ),
             loss_and_gradient(
                 scores, labels, reference.pos_at_top_loss, reduction=reduction, **options
             ),
@@ -81,8 +91,61 @@ def test_first_and_second_derivatives(device, top_k):
     def loss(scores):
         return ox.pos_at_top_loss(scores.tanh(), labels, top_k=top_k)
 
-    assert torch.autograd.gradcheck(loss, scores)
-    assert torch.autograd.gradgradcheck(loss, scores)
+    assert torch.autograd.gradcheck(loss, scores, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(loss, scores, check_fwd_over_rev=True)
+    expected = torch.autograd.functional.hessian(loss, scores)
+    torch.testing.assert_close(torch.func.hessian(loss)(scores), expected)
+    torch.testing.assert_close(torch.func.jacfwd(torch.func.jacfwd(loss))(scores), expected)
+
+
+@pytest.mark.parametrize("score", [0.25, NAN, INF, -INF])
+@pytest.mark.parametrize("position", range(4))
+def test_a_transform_gives_the_same_results_for_any_score(position, score):
+    scores, labels = torch.tensor([0.0, 1, 2, 3]), torch.tensor([1, 0, 0, -100])
+    scores[position] = score
+    gradient, loss = torch.func.grad_and_value(ox.pos_at_top_loss)(scores, labels)
+    assert_all_equal((loss, gradient), loss_and_gradient(scores, labels))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("how", ["trace", "export"])
+def test_a_stored_program_takes_other_rows_and_both_modes(how):
+    torch.manual_seed(0)
+    module, file = ox.nn.PosAtTopLoss(top_k=2), io.BytesIO()
+    example = torch.randn(5, 2), torch.randint(2, (5, 2))
+    if how == "trace":
+        torch.jit.save(torch.jit.trace(module, example), file)
+        program = torch.jit.load(io.BytesIO(file.getvalue()))
+    else:
+        shapes = [{0: torch.export.Dim.DYNAMIC}] * 2
+        program = torch.export.export(module, example, dynamic_shapes=shapes).module()
+    scores, labels = torch.randn(30, 2), torch.randint(2, (30, 2))
+    loss, gradient = loss_and_gradient(scores, labels, module)
+    assert_all_equal(loss_and_gradient(scores, labels, program), (loss, gradient))
+    _, slope = torch.func.jvp(lambda scores: program(scores, labels), (scores,), (scores,))
+    torch.testing.assert_close(slope, (gradient * scores).sum())
+
+
+@pytest.mark.parametrize("order", ["rising", "falling", "equal", "random"])
+@pytest.mark.parametrize(("rows", "tasks", "top_k"), [(900, 1, 1), (300, 3, 7), (40, 130, 3)])
+def test_many_rows_in_any_order(backend, rows, tasks, top_k, order):
+    torch.manual_seed(0)
+    scores, labels = torch.randn(rows, tasks), torch.rand(rows, tasks) < 0.3
+    if order != "random":
+        scores = scores.sort(dim=0, descending=order == "falling").values * (order != "equal")
+    torch.testing.assert_close(
+        loss_and_gradient(scores, labels, device=backend.device, top_k=top_k),
+        loss_and_gradient(scores, labels, reference.pos_at_top_loss, top_k=top_k),
+        check_device=False,
+    )
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (300, 0)])
+def test_no_scores(backend, shape):
+    scores = torch.zeros(shape)
+    assert_all_equal(
+        loss_and_gradient(scores, scores, device=backend.device, top_k=200), (0, scores)
+    )
 
 
 @pytest.mark.parametrize("shape", [(200_003,), (70_001, 3)])

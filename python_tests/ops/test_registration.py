@@ -28,6 +28,13 @@ def test_opcheck(device, dtype):
     x, weight, bias, lengths = bag_inputs(device, dtype)
     ranks = torch.arange(36, device=device).view(9, 4) % 3
     torch.library.opcheck(OPS.rank_hinge, (x, ranks, 3, 1.0, False, True, False, -100))
+    weights = weight.detach()[0, :, 0].abs(), x.detach()[:, 1].abs(), None
+    rows, options = (
+        (x, x.detach()[:, 0].clone().requires_grad_(), ranks[:, 0]),
+        (False, True, False, -100),
+    )
+    torch.library.opcheck(OPS.cnnpor_loss, (*rows, *weights, 2.0, 1.0, *options))
+    torch.library.opcheck(OPS.pos_at_top_loss, (x, ranks, 1.0, 2, True, -100))
     torch.library.opcheck(OPS.bag_max, (x, weight, bias, None, lengths, 1, 2))
     with torch.no_grad():
         values, indices = OPS.bag_max(x, weight, None, None, lengths, 0, 1)

@@ -26,6 +26,14 @@ inline int64_t striding_blocks(const Context& context, int64_t threads) {
   return std::clamp<int64_t>(ceil_div(threads, kBlockThreads), 1, 8 * context.multiprocessors());
 }
 
+inline constexpr int kMostBlockThreads = 1024;
+
+// Threads for a block that works alone: whole warps, and as many as it could keep busy.
+inline int threads_of_one_block(int64_t threads) {
+  return std::clamp<int64_t>(ceil_div(threads, kWarpSize) * kWarpSize, kWarpSize,
+                             kMostBlockThreads);
+}
+
 template <class... Params, class... Args>
 void launch(const Context& context, void (*kernel)(Params...), const Grid& grid,
             const Args&... args) {

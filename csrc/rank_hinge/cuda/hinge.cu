@@ -8,7 +8,7 @@ namespace {
 template <class Real>
 void run(const HingeParams& params, const Context& context) {
   if (params.size <= HingeBatch<Real>::kCapacity) {
-    run_hinge_in_one_block<Real>(params, context);
+    launch(context, hinge_in_one_block<Real>, hinge_block<Real>(params.size), params);
   } else {
     run_hinge_in_many_blocks<Real>(params, context);
   }
@@ -16,7 +16,7 @@ void run(const HingeParams& params, const Context& context) {
 
 }  // namespace
 
-void run_hinge(const HingeParams& params, const Context& context) {
+void run_loss(const HingeParams& params, const Context& context) {
   params.dtype == DType::Float64 ? run<double>(params, context) : run<float>(params, context);
 }
 

@@ -1,22 +1,11 @@
 // The hinge of any number of scores: a radix sort, then a count, then the scaling.
 #pragma once
 
-#include <cstring>
-
+#include "common/cuda/ordered_bits.cuh"
 #include "common/cuda/sort.h"
 #include "rank_hinge/cuda/pairs.cuh"
 
 namespace ordinal_ext::cuda {
-
-// An unsigned integer that sorts as `score` does.
-template <class Real>
-__device__ __forceinline__ uint64_t ordered_bits(Real score) {
-  using Bits = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
-  constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
-  Bits bits;
-  memcpy(&bits, &score, sizeof bits);
-  return bits & kSign ? ~bits : bits | kSign;
-}
 
 // With `first`, row i starts at position i; otherwise the rows keep the order of the last sort.
 template <class Real>

@@ -5,8 +5,6 @@
 
 namespace ordinal_ext::cuda {
 
-inline constexpr int kHingeThreads = 1024;  // at most
-
 template <class Real>
 struct HingeBatch {
   static constexpr int kCapacity = 16384 / sizeof(Real);
@@ -44,9 +42,9 @@ struct HingeBatch {
   }
 };
 
+// Every thread of the block must call it. Thread 0 writes the loss.
 template <class Real>
-__global__ void __launch_bounds__(kHingeThreads, 1) hinge_in_one_block(const HingeParams params) {
-  auto& batch = shared_memory<HingeBatch<Real>>();
+__device__ __forceinline__ void hinge_of_batch(const HingeParams& params, HingeBatch<Real>& batch) {
   const int size = static_cast<int>(params.size);
   for (int row = threadIdx.x; row < size; row += blockDim.x) {
     batch.keys[row] = rank_key(params, row) | row;
@@ -67,11 +65,16 @@ __global__ void __launch_bounds__(kHingeThreads, 1) hinge_in_one_block(const Hin
   for (int row = threadIdx.x; row < size; row += blockDim.x) check_rank(params, row);
 }
 
+// The launch of a kernel that calls `hinge_of_batch`, and could keep so many threads busy.
 template <class Real>
-void run_hinge_in_one_block(const HingeParams& params, const Context& context) {
-  const int threads = kWarpSize * static_cast<int>(ceil_div(params.size, kWarpSize));
-  launch(context, hinge_in_one_block<Real>,
-         {1, sizeof(HingeBatch<Real>), std::clamp(threads, kWarpSize, kHingeThreads)}, params);
+Grid hinge_block(int64_t threads) {
+  return {1, sizeof(HingeBatch<Real>), threads_of_one_block(threads)};
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kMostBlockThreads, 1)
+    hinge_in_one_block(const HingeParams params) {
+  hinge_of_batch(params, shared_memory<HingeBatch<Real>>());
 }
 
 }  // namespace ordinal_ext::cuda

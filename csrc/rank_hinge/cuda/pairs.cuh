@@ -3,8 +3,8 @@
 
 #include <cmath>
 
+#include "common/cuda/arrays.cuh"
 #include "common/cuda/intrinsics.cuh"
-#include "common/cuda/numeric.cuh"
 #include "common/cuda/scan.cuh"
 #include "common/cuda/search.cuh"
 #include "rank_hinge/params.h"
@@ -38,9 +38,7 @@ __device__ __forceinline__ void check_rank(const HingeParams& params, int64_t ro
 // Whatever is not finite becomes +infinity, so that it sorts to the end of its rank.
 template <class Real>
 __device__ __forceinline__ Real load_score(const HingeParams& params, int64_t row) {
-  const Real score = params.dtype == DType::BFloat16  ? load<__nv_bfloat16>(params.scores, row)
-                     : params.dtype == DType::Float16 ? load<__half>(params.scores, row)
-                                                      : load<Real>(params.scores, row);
+  const Real score = load_as<Real>({params.scores, params.dtype}, row);
   return std::isfinite(score) ? score : Real(INFINITY);
 }
 
