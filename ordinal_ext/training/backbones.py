@@ -143,6 +143,14 @@ def make_mapper(
     return _timm_model(choice, shape, pretrained, features_only=True, out_indices=[stage]), stage
 
 
+def check_users_backbone(module: nn.Module | None, *, needed: bool) -> None:
+    """A model file holds the weights of a user's module, but not its code."""
+    if needed and module is None:
+        raise ValueError("it was trained on your own module: call load(path, backbone=module)")
+    if not needed and module is not None:
+        raise ValueError("it was not trained on your own module: leave out backbone=")
+
+
 def count_features(backbone: nn.Module, shape: tuple[int, ...]) -> int:
     """Try the backbone on two blank inputs."""
     with failures(shape), torch.no_grad():

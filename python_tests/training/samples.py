@@ -32,6 +32,17 @@ def graded_photos(folder, count=60, seed=0):
     return saved_photos(folder, images, prefix=seed), y
 
 
+def spotted_photos(folder, count=40, seed=0):
+    """Of 4 × 6 cells of 4 pixels, one is red in every second photo. Gives its line and column."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(count) % 2
+    images = rng.integers(0, 60, (count, 3, 16, 24), dtype=np.uint8)
+    spots = [(int(rng.integers(4)), int(rng.integers(6))) for _ in y]
+    for image, label, (line, column) in zip(images, y, spots, strict=True):
+        image[0, 4 * line : 4 * line + 4, 4 * column : 4 * column + 4] += np.uint8(190 * label)
+    return saved_photos(folder, images, prefix=seed), y, spots
+
+
 def saved_photos(folder, images, prefix=0):
     paths = [folder / f"{prefix}-{index}.png" for index in range(len(images))]
     for image, path in zip(images, paths, strict=True):

@@ -8,7 +8,14 @@ from torch import Tensor, nn
 
 from ordinal_ext.nn import OrdinalHead
 from ordinal_ext.settings.cnnpor import Settings
-from ordinal_ext.training.backbones import BUILT_IN, MLP, LeNet, count_features, make_backbone
+from ordinal_ext.training.backbones import (
+    BUILT_IN,
+    MLP,
+    LeNet,
+    check_users_backbone,
+    count_features,
+    make_backbone,
+)
 from ordinal_ext.training.engine.archive import Tensors
 from ordinal_ext.training.scaling import Standardise
 
@@ -96,10 +103,7 @@ def lay_out(
 ) -> OrdinalNetwork:
     """The network for stored tensors. No size that a file merely declares is allocated."""
     name, shape = architecture.backbone, architecture.shape
-    if name is None and module is None:
-        raise ValueError("it was trained on your own module: call load(path, backbone=module)")
-    if name is not None and module is not None:
-        raise ValueError("it was not trained on your own module: leave out backbone=")
+    check_users_backbone(module, needed=name is None)
     if len(tensors["scale.mean"]) != shape[0]:
         raise ValueError("its input shape does not fit its tensors")
     # Other backbones may have buffers that are not saved, so they must be built in earnest.

@@ -6,38 +6,64 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ordinal_ext import bag_max_conv
+from ordinal_ext.settings import one_of
+from ordinal_ext.settings.convmpt import ACTIVATION, POOL_TOP
+from ordinal_ext.training.patches import PatchEncoder
 from ordinal_ext.training.scaling import Standardise
+from ordinal_ext.training.top_pooling import count_winners, top_responses
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """What the shapes of the tensors do not tell."""
+    """What the shapes of the tensors do not tell. The defaults are those of older models."""
 
     activation: Any
+    pool_top: int = 1
+    positive: str = "last"  # which of two sorted classes is ranked on top
+    backbone: str | None = None  # for photos: a timm name, or None for the user's module
+    stage: int | None = None
+
+    def __post_init__(self) -> None:
+        ACTIVATION.check("activation", self.activation)
+        POOL_TOP.check("pool_top", self.pool_top)
+        one_of("first", "last").check("positive", self.positive)
 
 
 class BagNetwork(nn.Module):
-    """The paper's W as `filters`, and each task's u as a row of `coef` and its θ in `threshold`."""
+    """The paper's W as `filters`, and each task's u as a row of `coef` and its θ in `threshold`.
+
+    A model of photos also has the `encoder` that makes their rows.
+    """
 
     threshold: Tensor
-    users_backbone = None
+    encoder: PatchEncoder
 
-    def __init__(self, width: int, filters: int, window: int, tasks: int, activation: Any) -> None:
+    def __init__(
+        self, architecture: Architecture, width: int, filters: int, window: int, tasks: int
+    ) -> None:
         super().__init__()
-        self.activation = activation
+        self.architecture = architecture
         self.scale = Standardise(width)
         self.filters = nn.Parameter(torch.zeros(filters, width, window, dtype=torch.float32))
         self.coef = nn.Parameter(torch.zeros(tasks, filters, dtype=torch.float64))
         self.register_buffer("threshold", torch.zeros(tasks, dtype=torch.float64))
 
     @property
-    def architecture(self) -> Architecture:
-        return Architecture(self.activation)
+    def users_backbone(self) -> nn.Module | None:
+        own = hasattr(self, "encoder") and self.architecture.backbone is None
+        return self.encoder.backbone if own else None
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Scaled, packed rows to each bag's pooled features and their winning rows."""
+        """Scaled, packed rows to each bag's pooled features, and the rows that respond most."""
+        values, winners = self.responses(x, lengths, self.architecture.pool_top)
+        return values.sum(2) / count_winners(winners), winners[..., 0]
+
+    def responses(self, x: Tensor, lengths: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """`[B, m, k]`: each filter's highest responses, and their rows."""
         with torch.autocast(x.device.type, enabled=False):
-            return bag_max_conv(
-                x, self.filters, lengths=lengths, activation=self.activation, return_indices=True
-            )
+            activation = self.architecture.activation
+            return top_responses(x, self.filters, k=k, lengths=lengths, activation=activation)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A released pickle has the activation alone.
+        self.__dict__ = {"architecture": Architecture(state.get("activation"))} | state

@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
 from ordinal_ext.training.convmpt.network import BagNetwork
 from ordinal_ext.training.engine.world import World
-from ordinal_ext.training.packing import chunks, pack
+from ordinal_ext.training.packing import chunks, pack, spill
+from ordinal_ext.training.patches import Patches
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,13 @@ class PooledBags:
                 start, x = int(self._starts[chunk[0]]), self._rows(chunk)
                 kept[start : start + len(x)] = x
             self._kept = kept
+        elif reused and isinstance(bags, Patches):
+            self._kept = spill(map(self._rows, chunks(bags, own)), (rows, bags.width))
 
     @torch.no_grad()
     def pool(self, which: Tensor) -> Tensor:
         """The features `[len(which), m]` of the bags with these numbers."""
-        return self._join(
-            [part for _, part, _ in self._forward(which[self.world.owns(which)])], which
-        )
+        return self._join(self._forward(which[self.world.owns(which)]), which)
 
     def scores(self) -> Tensor:
         """`[bags, tasks]`, in float64 on the CPU."""
@@ -71,27 +70,18 @@ class PooledBags:
 
     def pool_all_with_graph(self) -> Pooled:
         """Rows that are held anyway cost a graph nothing, and then no bag is pooled twice."""
-        if self._kept is None:
+        if self._kept is None or self._kept.device != self.world.device:
             return Pooled(self.pool(self.all), partial(self.backward, self.all))
         own = self.world.owns(self.all)
-        parts = [part for _, part, _ in self._forward(self.all[own])]
+        parts = self._forward(self.all[own])
         features = self._join([part.detach() for part in parts], self.all)
         return Pooled(
             features, lambda upstream: self._descend(_with_their_rows(parts, upstream[own]))
         )
 
-    @torch.no_grad()
-    def shares(self) -> list[NDArray[np.float64]]:
-        """For each bag, `[rows, tasks]`: the score of each filter goes to the row where it won."""
-        coef, result = self.network.coef.numpy(force=True), []
-        for chunk, features, winners in self._forward(self.all):
-            for rows, pooled, won in zip(
-                self._lengths[chunk], features.cpu().numpy(), winners.cpu().numpy(), strict=True
-            ):
-                result.append(np.zeros((rows, len(coef))))
-                if rows:
-                    np.add.at(result[-1], won, (coef * pooled).T)
-        return result
+    def packed(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The scaled rows and the lengths of all bags, a chunk at a time."""
+        return ((self._rows(chunk), self._lengths[chunk]) for chunk in chunks(self._bags, self.all))
 
     def _join(self, own_parts: list[Tensor], which: Tensor) -> Tensor:
         none = self.network.filters.new_empty(0, len(self.network.filters))
@@ -109,10 +99,9 @@ class PooledBags:
             features.backward(gradient.float())
         self.world.all_reduce(filters.grad)
 
-    def _forward(self, which: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        for chunk in chunks(self._bags, which):
-            features, winners = self.network(self._rows(chunk), self._lengths[chunk])
-            yield chunk, features, winners
+    def _forward(self, which: Tensor) -> list[Tensor]:
+        parts = chunks(self._bags, which)
+        return [self.network(self._rows(chunk), self._lengths[chunk])[0] for chunk in parts]
 
     def _rows(self, chunk: Tensor) -> Tensor:
         if self._kept is None:
@@ -121,9 +110,9 @@ class PooledBags:
         lengths, starts = self._lengths[chunk], self._starts[chunk]
         shifts, rows = starts - (lengths.cumsum(0) - lengths), int(lengths.sum())
         if (shifts == shifts[0]).all():
-            return self._kept.narrow(0, int(starts[0]), rows)
+            return self._kept.narrow(0, int(starts[0]), rows).to(self.world.device)
         index = torch.arange(rows) + shifts.repeat_interleave(lengths)
-        return self._kept.index_select(0, index.to(self.world.device))
+        return self._kept.index_select(0, index.to(self._kept.device)).to(self.world.device)
 
 
 def _with_their_rows(parts: Sequence[Tensor], whole: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -55,9 +55,7 @@ class Solver(nn.Module):
         return self.network.coef.square().sum() / 2 + self.C2 * self.network.filters.square().sum()
 
     def thresholds(self, scores: Tensor) -> Tensor:
-        """Each task's θ: the mean of its `top_k` highest negatives."""
-        top = scores.masked_fill(self.positive, -torch.inf).topk(min(self.top_k, len(scores)), 0)
-        return top.values.where(top.values > -torch.inf, torch.nan).nanmean(0)
+        return find_thresholds(scores, self.positive, self.top_k)
 
     def collapsed(self, scores: Tensor) -> Tensor:
         return self._leads(scores) < _COLLAPSE_LEAD
@@ -179,6 +177,12 @@ class MinibatchSolver(Solver):
         self.penalty().backward()
         top: Tensor = which[negatives.topk(min(self.top_k, len(which)), 0).indices].unique()
         return top
+
+
+def find_thresholds(scores: Tensor, positive: Tensor, top_k: int) -> Tensor:
+    """Each task's θ: the mean of its `top_k` highest negatives."""
+    top = scores.masked_fill(positive, -torch.inf).topk(min(top_k, len(scores)), 0)
+    return top.values.where(top.values > -torch.inf, torch.nan).nanmean(0)
 
 
 def mean_pos_at_top(positive: Tensor, scores: Tensor) -> float:
