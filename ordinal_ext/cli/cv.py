@@ -14,9 +14,9 @@ from ordinal_ext.cli.output import check_outputs, to_csv, write_files
 from ordinal_ext.cli.predictions import Columns, id_columns, predict
 from ordinal_ext.cli.processes import process_group, process_rank
 from ordinal_ext.cli.report import average, measure, render
-from ordinal_ext.data.cells import quote
 from ordinal_ext.data.examples import Examples, Source, read_for_training
 from ordinal_ext.data.labels import label_key
+from ordinal_ext.data.messages import quote
 
 _DEFAULT_FOLDS = 5
 

@@ -6,8 +6,8 @@ from ordinal_ext.cli.models import read_data_for
 from ordinal_ext.cli.output import check_outputs, write_files
 from ordinal_ext.cli.predictions import predict
 from ordinal_ext.cli.report import measure, render
-from ordinal_ext.data.cells import quote
 from ordinal_ext.data.examples import Source
+from ordinal_ext.data.messages import quote
 from ordinal_ext.training import ConvMPT, load
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from ordinal_ext.cli.models import Plan
 from ordinal_ext.cli.output import check_outputs
 from ordinal_ext.cli.processes import process_group, process_rank
-from ordinal_ext.data.cells import quote
 from ordinal_ext.data.columns import Request
 from ordinal_ext.data.examples import Source, read_for_model, read_for_training
+from ordinal_ext.data.messages import quote
 
 
 def run(*, source: Source, plan: Plan, out: Path, valid: Path | None) -> None:

@@ -26,7 +26,7 @@ class Bags:
         self.lengths: NDArray[np.int64] = shapes[:, 0].copy()
         self.width = int(shapes[0, 1])
         self.on_disk = any(isinstance(source, str) for source in self._sources)
-        for index in np.flatnonzero(shapes[:, 1] != self.width).tolist():
+        if index := int(np.argmax(shapes[:, 1] != self.width)):
             raise ValueError(
                 f"{self.name(index)} has {shapes[index, 1]} features, but {self.name(0)} has "
                 f"{self.width}; give every bag the same columns"

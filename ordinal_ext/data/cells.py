@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
 
 # fmt: off
 _MISSING = frozenset({
@@ -30,31 +29,20 @@ _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {
 _SPACING = str.maketrans("_", " ", "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}")
 
 
-def _match_number(cell: str, decimal: str) -> re.Match[str] | None:
-    return _NUMBER[decimal].fullmatch(cell.translate(_TO_ASCII).strip())
-
-
 def parse_number(cell: str, decimal: str) -> float | None:
     """The cell's value where `decimal` is the decimal mark, or None if it is no number."""
-    match = _match_number(cell, decimal)
-    if match is None:
-        return None
-    digits = match[0].replace(match["thousands"], "") if match["thousands"] else match[0]
-    return float(digits.replace(",", "."))
+    match = _NUMBER[decimal].fullmatch(cell.translate(_TO_ASCII).strip())
+    return match and float(match[0].replace(match["thousands"] or "_", "").replace(",", "."))
 
 
-def groups_thousands(cell: str, decimal: str) -> bool:
-    match = _match_number(cell, decimal)
-    return match is not None and match["thousands"] is not None
+def groups_thousands(number: str, decimal: str) -> bool:
+    return bool(re.search(r"\d[ '’.,]\d", number.translate(_TO_ASCII).replace(decimal, "_")))
 
 
 def any_number(cell: str) -> float | None:
     """The cell's finite value under either decimal mark, the point first."""
-    for decimal in ".,":
-        value = parse_number(cell, decimal)
-        if value is not None and math.isfinite(value):
-            return value
-    return None
+    values = (parse_number(cell, decimal) for decimal in ".,")
+    return next((value for value in values if value is not None and math.isfinite(value)), None)
 
 
 def is_missing(cell: str) -> bool:
@@ -65,15 +53,3 @@ def is_missing(cell: str) -> bool:
 def name_key(name: str) -> str:
     """What spellings of a name share: case, spacing, underscores and Unicode form do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().translate(_SPACING).split())
-
-
-def quote(cell: object) -> str:
-    """A cell as a message shows it: quoted, on one line, and short."""
-    text = str(cell)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def quote_all(cells: Iterable[object], limit: int = 12) -> str:
-    shown = [quote(cell) for cell in cells]
-    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + rest

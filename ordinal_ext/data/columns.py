@@ -1,12 +1,13 @@
 """Which column of a table plays which part, in training and whenever the model is applied."""
 
 import re
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ordinal_ext.data.cells import name_key
+from ordinal_ext.data.messages import warn
 from ordinal_ext.data.table import Table
 
 _ROLES = ("label", "bag", "path", "group", "fold")
@@ -34,6 +35,10 @@ class Request:
     def given(self) -> list[str]:
         return [*self.roles.values(), *self.drop]
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.given if not name.isdecimal()]
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -48,35 +53,25 @@ class Schema:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, stored: object) -> "Schema":
-        match stored:
-            case {
-                "columns": list(columns),
-                "has_header": bool(has_header),
-                "features": list(features),
-                "roles": dict(roles),
-            } if (
-                all(isinstance(name, str) for name in columns)
-                and all(role in _ROLES for role in roles)
-                and all(
-                    type(c) is int and 0 <= c < len(columns) for c in [*features, *roles.values()]
-                )
-            ):
-                return cls(columns, has_header, features, roles)
+    def from_json(cls, stored: Any) -> "Schema":
+        with suppress(TypeError, AttributeError):
+            schema = cls(**stored)
+            places = [*schema.features, *schema.roles.values()]
+            named = all(isinstance(name, str) for name in schema.columns)
+            in_range = all(type(c) is int and 0 <= c < len(schema.columns) for c in places)
+            if named and in_range and schema.roles.keys() <= set(_ROLES):
+                return schema
         raise ValueError("its record of the training columns is damaged")
 
 
 def select_for_training(table: Table, request: Request) -> Schema:
     roles = _requested_roles(table, request)
     if table.has_empty_tail and not table.has_header:
-        message = f"left out the empty cells after column {len(table.names)}"
-        warnings.warn(f"{table.path}: {message}", stacklevel=2)
+        warn(table.path, f"left out the empty cells after column {len(table.names)}")
     if "label" not in roles:
         roles["label"] = _default_label(table, request, roles)
-    if "path" in roles:
-        return Schema(table.names, table.has_header, [], roles)
-    features = _remaining_columns(table, request, roles)
-    if not features:
+    features = [] if "path" in roles else _remaining_columns(table, request, roles)
+    if not features and "path" not in roles:
         raise ValueError(f"{table.path}: no column is left to be a feature; add one, or use --path")
     for column in features if table.has_header else ():
         table.lookup(table.names[column])  # Refuses a name that could not be found again.
@@ -118,10 +113,8 @@ def select_for_model(
         )
     for role, column in roles.items():
         if column in features:
-            raise ValueError(
-                f"{table.path}: {table.title(column)} is a feature of the model; "
-                f"give --{role} another column"
-            )
+            fault = f"is a feature of the model; give --{role} another column"
+            raise ValueError(f"{table.path}: {table.title(column)} {fault}")
     return Schema(table.names, table.has_header, features, roles)
 
 
@@ -157,8 +150,7 @@ def _default_label(table: Table, request: Request, roles: dict[str, int]) -> int
     ]
     if not choices:
         raise ValueError(f"{table.path}: no column is left to be the label; add one")
-    message = f"took {table.title(choices[-1])} as the label; --label names another"
-    warnings.warn(f"{table.path}: {message}", stacklevel=2)
+    warn(table.path, f"took {table.title(choices[-1])} as the label; --label names another")
     return choices[-1]
 
 
@@ -173,14 +165,12 @@ def _remaining_columns(table: Table, request: Request, roles: dict[str, int]) ->
         elif column < indexes:
             reason = "it is a saved index"
         elif not key:
-            raise ValueError(
-                f"{table.path}: column {column + 1} has values but no name; "
-                f"name it, or pass --drop {column + 1}"
-            )
+            advice = f"name it, or pass --drop {column + 1}"
+            raise ValueError(f"{table.path}: column {column + 1} has values but no name; {advice}")
         else:
             features.append(column)
             continue
-        warnings.warn(f"{table.path}: left out {table.title(column)}, as {reason}", stacklevel=2)
+        warn(table.path, f"left out {table.title(column)}, as {reason}")
     return features
 
 
@@ -219,5 +209,5 @@ def _training_positions(table: Table, request: Request, schema: Schema) -> dict[
     if schema.has_header or table.has_header or len(layout) < len(every):
         unlabelled = "" if label in layout else ", less the label"
         message = f"matched the columns by position to the model's training table{unlabelled}"
-        warnings.warn(f"{table.path}: {message}", stacklevel=2)
+        warn(table.path, message)
     return dict(zip(layout, present, strict=True))

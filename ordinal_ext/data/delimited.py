@@ -6,8 +6,6 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,9 +20,7 @@ from ordinal_ext.data.text import TextFile
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[^\S\n]*\n')
 _QUOTED_CELL = re.compile(r'(?<![^\t;|, \n])"[^"]*(?:""[^"]*)*"')
 # Before 3.1, pandas by default reads the last digit of a long number wrongly.
-_EXACT: dict[str, Any] = {"float_precision": "round_trip"}
-if tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1):
-    _EXACT = {}
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
 @dataclass(frozen=True)
@@ -52,15 +48,13 @@ class Delimited:
     def load(self, columns: list[int], text: Collection[int], decimal: str) -> pd.DataFrame:
         """The columns, by line. Those not in `text` come as numbers, where pandas can read them."""
         first_line, width = self.layout.sample[0].line, len(self.layout.names)
-        body = self._file.body()
-        start = sum(map(len, islice(body, first_line - 1)))
+        body = self._file.body().split(b"\n", first_line - 1)[-1]
         lines = self._check_rows(body, first_line, width)
-        body.seek(start)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
             cells: pd.DataFrame = pd.read_csv(
-                body,
+                io.BytesIO(body),
                 sep=self.separator,
                 decimal=decimal,
                 names=range(width),
@@ -75,26 +69,16 @@ class Delimited:
             )
         return cells.set_axis(lines[lines > 0])
 
-    def _check_rows(self, body: io.BytesIO, first_line: int, width: int) -> NDArray[np.int64]:
+    def _check_rows(self, body: bytes, first_line: int, width: int) -> NDArray[np.int64]:
         """Each row's line, or 0 if it is blank. pandas would pad or cut rows in silence."""
-        start, separator = body.tell(), self.separator.encode()
-        others = bytes(set(range(256)) - {*separator, *b'"\n'})
-        blank = re.compile(rb"\n[%s \t]*\n" % re.escape(separator))
-        marks = b"".join(
-            block.translate(None, others) for block in iter(partial(body.read, 1 << 16), b"")
-        )
-        count = marks.count(b"\n")
-        is_plain = len(marks) == count * width and marks[width - 1 :: width] == b"\n" * count
-        if (
-            is_plain
-            and b'"' not in marks
-            and separator != b" "
-            and not blank.search(body.getvalue(), start)
-        ):
+        separator = self.separator.encode()
+        marks = body.translate(None, bytes(set(range(256)) - {*separator, *b'"\n'}))
+        count = len(marks) // width
+        is_plain = separator != b" " and marks == (separator * (width - 1) + b"\n") * count
+        if is_plain and not re.search(rb"\n[%s \t]*\n" % re.escape(separator), body):
             return first_line + np.arange(count)
-        body.seek(start)
         lines = []
-        for row in self._split(map(bytes.decode, body), first_line, strict=True):
+        for row in self._split(map(bytes.decode, io.BytesIO(body)), first_line, strict=True):
             if row.span and not row.span <= width <= len(row.cells):
                 raise ValueError(
                     f"{self._file.path}: line {row.line} has the wrong number of cells, "
@@ -112,10 +96,8 @@ class Delimited:
                 yield Row(line, cells)
                 line = first_line + reader.line_num
         except csv.Error as error:
-            raise ValueError(
-                f"{self._file.path}: line {line} cannot be split into cells ({error}); "
-                "check its quotation marks"
-            ) from None
+            fault = f"cannot be split into cells ({error}); check its quotation marks"
+            raise ValueError(f"{self._file.path}: line {line} {fault}") from None
 
 
 def _separator(head: str) -> str:

@@ -1,7 +1,6 @@
 """What a table or a folder holds, ready for an estimator."""
 
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ordinal_ext.data.cells import any_number, name_key, quote, quote_all
+from ordinal_ext.data.cells import any_number, name_key
 from ordinal_ext.data.columns import Request, Schema, select_for_model, select_for_training
 from ordinal_ext.data.delimited import Dialect
 from ordinal_ext.data.folders import (
@@ -24,9 +23,8 @@ from ordinal_ext.data.folders import (
 )
 from ordinal_ext.data.images import is_image_name
 from ordinal_ext.data.labels import numeric_order, read_labels
+from ordinal_ext.data.messages import quote, quote_all, warn
 from ordinal_ext.data.table import Table
-
-Inputs = NDArray[np.float64] | list[NDArray[np.float64]] | list[Path]
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Source:
 class Examples:
     """Rows, bags or files. Every list has one entry for each of them."""
 
-    inputs: Inputs
+    inputs: Any  # rows of numbers, a list of bags of them, or a list of paths
     labels: NDArray[Any]  # empty if they were not asked for
     ids: dict[str, list[str]]  # as written, by role: bag, path, group or fold
     schema: Schema = field(default_factory=Schema)
@@ -54,9 +52,7 @@ class Examples:
 
     @property
     def files(self) -> list[Path]:
-        return (
-            [item for item in self.inputs if isinstance(item, Path)] if "path" in self.ids else []
-        )
+        return list(self.inputs) if "path" in self.ids else []
 
     def describe(self) -> str:
         noun = "files" if "path" in self.ids else "bags" if "bag" in self.ids else "rows"
@@ -78,7 +74,7 @@ def read_for_training(source: Source, order: Sequence[Any] | None = None) -> Exa
         examples = _from_folder(source, labelled=True, known=order)
         place, number_of = str(source.path), leading_number
     else:
-        table = Table(source.path, source.dialect, _names(source.request))
+        table = Table(source.path, source.dialect, source.request.names)
         selection = select_for_training(table, source.request)
         if source.holds_bags and not {"bag", "path"} & selection.roles.keys():
             raise ValueError(f"{source.path}: name the bags' column with --bag, or --path for .npy")
@@ -86,7 +82,7 @@ def read_for_training(source: Source, order: Sequence[Any] | None = None) -> Exa
         place = f"{source.path}: {table.title(selection.roles['label'])}"
         _warn_of_counters(table, selection)
 
-    classes = np.unique(examples.labels)
+    classes = np.unique(examples.labels).tolist()
     if len(classes) < 2:
         raise ValueError(
             f"{place}: only one class, {quote(classes[0])}; training needs examples of two or more"
@@ -96,7 +92,7 @@ def read_for_training(source: Source, order: Sequence[Any] | None = None) -> Exa
             f"{place}: {len(classes):,} different labels for {len(examples):,} examples look like "
             "measurements or ids; bin them, or name another column with --label"
         )
-    order = classes.tolist() if source.holds_bags else order or numeric_order(classes, number_of)
+    order = classes if source.holds_bags else order or numeric_order(classes, number_of)
     if order is None:
         raise ValueError(
             f"{place}: the order of the grades {quote_all(classes)} is not known; "
@@ -123,7 +119,7 @@ def read_for_model(
         needed.append("path")
     elif source.holds_bags:
         needed.append("bag")
-    expected = [*_names(request), *(schema.columns if schema.has_header else ())]
+    expected = [*request.names, *(schema.columns if schema.has_header else ())]
     table = Table(source.path, source.dialect, expected)
     selection = select_for_model(table, request, schema, width, needed)
     selection = replace(selection, roles={role: selection.roles[role] for role in needed})
@@ -150,13 +146,9 @@ def _from_folder(source: Source, labelled: bool, known: Sequence[Any] | None) ->
     return Examples(files, labels, {"path": [str(path) for path in files]})
 
 
-def _names(request: Request) -> list[str]:
-    return [name for name in request.given if not name.isdecimal()]
-
-
 def _from_table(table: Table, selection: Schema, known: Sequence[Any] | None) -> Examples:
     roles = selection.roles
-    inputs: Inputs
+    inputs: Any
     inputs, rows = table.read(selection.features, roles)
 
     def where(role: str, row: int) -> str:
@@ -184,22 +176,22 @@ def _from_table(table: Table, selection: Schema, known: Sequence[Any] | None) ->
 def _unify_ids(ids: list[str], where: Callable[[int], str]) -> list[str]:
     """Ids are text. Two are the same only if no one could see the difference."""
     first_form: dict[str, str] = {}
-    first_alike: dict[str, str] = {}
-    unified, warned = {}, False
+    unified = {}
     for name in dict.fromkeys(ids):
         appearance = unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
         unified[name] = first_form.setdefault(appearance, name)
-        alike = first_alike.setdefault(name_key(name), unified[name])
-        if alike != unified[name] and not warned:
+    first_alike: dict[str, str] = {}
+    for name in first_form.values():
+        if (alike := first_alike.setdefault(name_key(name), name)) != name:
             message = f"kept {quote(name)} apart from {quote(alike)}; spell them alike to join them"
-            warnings.warn(f"{where(ids.index(name))}: {message}", stacklevel=2)
-            warned = True
+            warn(where(ids.index(name)), message)
+            break
     return [unified[name] for name in ids]
 
 
 def _gather_bags(
     features: NDArray[np.float64], rows: pd.DataFrame, where: Callable[[str, int], str]
-) -> tuple[Inputs, pd.DataFrame]:
+) -> tuple[list[NDArray[np.float64]], pd.DataFrame]:
     """Bags in order of first appearance, each with its rows in the table's order."""
     bag_of_row, _ = pd.factorize(rows["bag"])
     bags = rows.drop_duplicates("bag")
@@ -221,5 +213,4 @@ def _warn_of_counters(table: Table, selection: Schema) -> None:
         cells = table.peek(column)
         counters = ([str(start + i) for i in range(len(cells))] for start in (0, 1))
         if len(cells) >= 10 and cells in counters:
-            message = f"{table.title(column)} counts the rows; if it is an id, pass --drop"
-            warnings.warn(f"{table.path}: {message}", stacklevel=2)
+            warn(table.path, f"{table.title(column)} counts the rows; if it is an id, pass --drop")

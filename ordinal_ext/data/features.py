@@ -1,13 +1,13 @@
 """A table's features as numbers."""
 
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ordinal_ext.data.cells import groups_thousands, is_missing, parse_number, quote
+from ordinal_ext.data.cells import groups_thousands, is_missing, parse_number
+from ordinal_ext.data.messages import quote, warn
 
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
 _BOOLEANS = {"false": 0.0, "true": 1.0}
@@ -25,7 +25,7 @@ def read_numbers(
         codes, distinct = pd.factorize(cells.iloc[:, column])
         texts = [c if isinstance(c, str) else str(c).replace(".", decimal) for c in distinct]
         if all(text.strip().casefold() in _BOOLEANS for text in texts):
-            warnings.warn(f"{where(0, column)}: read true and false as 1 and 0", stacklevel=2)
+            warn(where(0, column), "read true and false as 1 and 0")
             numbers[:, column] = np.array([_BOOLEANS[t.strip().casefold()] for t in texts])[codes]
             continue
         values = np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
@@ -36,7 +36,7 @@ def read_numbers(
         if grouped := [code for code, text in enumerate(texts) if groups_thousands(text, decimal)]:
             place = where(int(np.argmax(codes == grouped[0])), column)
             message = f"read {quote(texts[grouped[0]])} as {values[grouped[0]]:.15g}"
-            warnings.warn(f"{place}: {message}, and others like it likewise", stacklevel=2)
+            warn(place, f"{message}, and others like it likewise")
     return numbers
 
 

@@ -3,11 +3,10 @@
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ordinal_ext.data.cells import quote
+from ordinal_ext.data.messages import quote, warn
 
 _LEADING_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?")
 
@@ -34,9 +33,7 @@ def find_files(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> li
     if skipped:
         count = "1 file that is" if len(skipped) == 1 else f"{len(skipped):,} files that are"
         example = quote(skipped[0].relative_to(folder))
-        warnings.warn(
-            f"{folder}: skipped {count} hidden or not {kind}, such as {example}", stacklevel=2
-        )
+        warn(folder, f"skipped {count} hidden or not {kind}, such as {example}")
     return found
 
 
@@ -65,7 +62,7 @@ def subfolder_names(folder: Path, files: list[Path]) -> list[str]:
     subfolders = {path.name for path in folder.iterdir() if path.is_dir()}
     for name in sorted(subfolders.difference(names)):
         if not _is_hidden(name):
-            warnings.warn(f"{folder / name}: skipped, as it holds nothing to read", stacklevel=2)
+            warn(folder / name, "skipped, as it holds nothing to read")
     return [name.strip() for name in names]
 
 

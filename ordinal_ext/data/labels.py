@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ordinal_ext.data.cells import any_number, is_missing, name_key, quote, quote_all
+from ordinal_ext.data.cells import any_number, is_missing, name_key
+from ordinal_ext.data.messages import quote, quote_all, warn
 
 _ALSO_NAMES = frozenset({"na", "null"})  # Missing among numbers, but a possible class among words.
 _LEADING_ZERO = re.compile(r"0\d")
@@ -56,12 +56,11 @@ def read_labels(
     if respelled := [cell for cell in spellings if cell not in by_text]:
         first = respelled[0]
         others = f", and {len(respelled) - 1} more spellings likewise" if respelled[1:] else ""
-        message = f"read {quote(first)} as {quote(meanings[first])}{others}"
-        warnings.warn(f"{where(cells.index(first))}: {message}", stacklevel=2)
+        warn(where(cells.index(first)), f"read {quote(first)} as {quote(meanings[first])}{others}")
     if known is None:
         for cell in filter(is_missing, spellings):
             message = f"took {quote(cell)} as a class; if it means no label, delete those rows"
-            warnings.warn(f"{where(cells.index(cell))}: {message}", stacklevel=2)
+            warn(where(cells.index(cell)), message)
     found = [meanings[cell] for cell in cells]
     # An array of strings would pad every label to the longest.
     return np.array(found, dtype=object if isinstance(found[0], str) else None)
@@ -84,10 +83,7 @@ def _diagnose(cell: str, labels: Sequence[Any]) -> str:
     return f"unknown label {quote(cell)}; use one of {quote_all(labels)}"
 
 
-def numeric_order(
-    labels: NDArray[Any], number_of: Callable[[str], float | None]
-) -> list[Any] | None:
+def numeric_order(labels: list[Any], number_of: Callable[[str], float | None]) -> list[Any] | None:
     """The distinct labels by their numbers, or None unless each has a number of its own."""
-    distinct = np.unique(labels).tolist()
-    by_number = {n: label for label in distinct if (n := number_of(str(label))) is not None}
-    return [by_number[n] for n in sorted(by_number)] if len(by_number) == len(distinct) else None
+    by_number = {n: label for label in labels if (n := number_of(str(label))) is not None}
+    return [by_number[n] for n in sorted(by_number)] if len(by_number) == len(labels) else None

@@ -1,21 +1,19 @@
 """Finds a table's header and first row of data among its first rows."""
 
-import warnings
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
-from ordinal_ext.data.cells import any_number, is_missing, name_key, quote
+from ordinal_ext.data.cells import any_number, is_missing, name_key
 from ordinal_ext.data.folders import is_npy_name
 from ordinal_ext.data.images import is_image_name
+from ordinal_ext.data.messages import quote, warn
 
 MAX_COLUMNS = 100_000
-
-_SAMPLE_ROWS = 200
-_SAMPLE_CELLS = 100_000
 
 
 class Row(NamedTuple):
@@ -32,8 +30,7 @@ class Row(NamedTuple):
         return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip()), 0)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     names: list[str]  # "1", "2", ... without a header
     has_header: bool
     sample: list[Row]  # the first rows of data
@@ -46,7 +43,16 @@ def find_layout(
     header_line: int | None,
     expected: Collection[str],
 ) -> Layout:
-    rows = _sample(path, first_rows)
+    rows: list[Row] = []
+    for row in islice(first_rows, 200):
+        if len(row.cells) > MAX_COLUMNS:
+            raise ValueError(
+                f"{path}: line {row.line} has {len(row.cells):,} columns, over the limit of "
+                f"{MAX_COLUMNS:,}; keep fewer"
+            )
+        rows.append(row)
+        if len(rows) > 5 and len(rows) * len(row.cells) > MAX_COLUMNS:
+            break
     if not rows:
         raise ValueError(f"{path}: the table is empty; it needs rows of data")
     if separator == " " and rows[0].cells[0] == "#" and rows[0].filled > 1:
@@ -59,9 +65,7 @@ def find_layout(
     top = header or next((row for row in rows if not shape.is_title(row)), rows[0])
     if skipped := rows[: rows.index(top)]:
         title = quote(separator.join(skipped[0].cells[: skipped[0].span]))
-        warnings.warn(
-            f"{path}: skipped what stands above line {top.line}, from {title} on", stacklevel=2
-        )
+        warn(path, f"skipped what stands above line {top.line}, from {title} on")
     data = rows[len(skipped) + (header is not None) :]
     if not data:
         raise ValueError(f"{path}: there are no rows of data below line {top.line}; add some")
@@ -71,24 +75,13 @@ def find_layout(
     return Layout([str(i + 1) for i in range(width)], False, data)
 
 
-def _sample(path: Path, rows: Iterable[Row]) -> list[Row]:
-    sample, cells = [], 0
-    for row in rows:
-        if len(row.cells) > MAX_COLUMNS:
-            raise ValueError(
-                f"{path}: line {row.line} has {len(row.cells):,} columns, over the limit of "
-                f"{MAX_COLUMNS:,}; keep fewer"
-            )
-        sample.append(row)
-        cells += len(row.cells)
-        if len(sample) == _SAMPLE_ROWS or (len(sample) > 5 and cells > _SAMPLE_CELLS):
-            break
-    return sample
-
-
 def _is_value(cell: str) -> bool:
     """Whether the cell looks like data rather than a column's name."""
     return any_number(cell) is not None or is_image_name(cell.strip()) or is_npy_name(cell.strip())
+
+
+def _share_of_values(cells: Iterable[str]) -> float:
+    return fmean([_is_value(cell) for cell in cells if not is_missing(cell)] or [math.nan])
 
 
 class _Shape:
@@ -101,11 +94,8 @@ class _Shape:
         typical = alike[-max(1, len(alike) // 2) :]  # data, whatever stands above it
         self.span = max(row.span for row in typical)
         self._filled = min(row.filled for row in typical)
-        self.value_columns = set()
-        for column, cells in enumerate(zip(*(row.cells for row in typical[-9:]), strict=True)):
-            values = [_is_value(cell) for cell in cells if not is_missing(cell)]
-            if values and 2 * sum(values) >= len(values):
-                self.value_columns.add(column)
+        columns = enumerate(zip(*(row.cells for row in typical[-9:]), strict=True))
+        self.value_columns = {column for column, cells in columns if _share_of_values(cells) >= 0.5}
 
     def is_wide(self, row: Row) -> bool:
         if row.cells[0].startswith("#") and row.span != self.span:
@@ -117,11 +107,8 @@ class _Shape:
 
     def is_data(self, row: Row) -> bool:
         """Whether a row has no more words than values where the typical rows have values."""
-        if not self.value_columns or not self.is_wide(row):
-            return False
         cells = [row.cells[i] for i in self.value_columns if i < len(row.cells)]
-        values = [_is_value(cell) for cell in cells if not is_missing(cell)]
-        return 2 * sum(values) >= len(values)
+        return bool(cells) and self.is_wide(row) and not _share_of_values(cells) < 0.5
 
 
 def _find_header(
@@ -140,11 +127,8 @@ def _find_header(
             if not all(map(_is_value, found)) or 2 * len(found) > len(wanted):
                 candidates.append(row)
             elif not candidates and _counts_columns(row, shape):
-                warnings.warn(
-                    f"{path}: took the numbers on line {row.line} as column names; "
-                    "if they are data, pass --header 0",
-                    stacklevel=2,
-                )
+                advice = "if they are data, pass --header 0"
+                warn(path, f"took the numbers on line {row.line} as column names; {advice}")
                 return row
             break
         if shape.is_wide(row):

@@ -1,6 +1,5 @@
 """A table's columns, as numbers or as text, and messages that name their cells."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ordinal_ext.data.cells import name_key, parse_number, quote, quote_all
+from ordinal_ext.data.cells import name_key, parse_number
 from ordinal_ext.data.delimited import Delimited, Dialect
 from ordinal_ext.data.features import read_numbers
+from ordinal_ext.data.messages import quote, quote_all, warn
 from ordinal_ext.data.text import TextFile
 
 _NO_MARK = "\x01"  # as the decimal mark, it leaves all but whole numbers as text
@@ -22,12 +22,9 @@ class Table:
     """Columns are counted from 0 here, and from 1 in everything that users see."""
 
     def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = ()) -> None:
-        self.path = path
-        self._decimal = dialect.decimal
+        self.path, self._decimal = path, dialect.decimal
         self._reader = Delimited(TextFile(path, dialect.encoding), dialect, expected)
-        self._layout = self._reader.layout
-        self.names = self._layout.names
-        self.has_header = self._layout.has_header
+        self.names, self.has_header, self._sample = self._reader.layout
         self._columns_by_key: dict[str, list[int]] = {}
         for column, name in enumerate(self.names):
             self._columns_by_key.setdefault(_column_key(name), []).append(column)
@@ -71,19 +68,18 @@ class Table:
 
     def peek(self, column: int) -> list[str]:
         """The column's first cells."""
-        return [row.cells[column].strip() for row in self._layout.sample if column < len(row.cells)]
+        return [row.cells[column].strip() for row in self._sample if column < len(row.cells)]
 
     @property
     def has_empty_tail(self) -> bool:
         """Whether the rows end in empty cells, which belong to no column."""
-        return len(self._layout.sample[0].cells) > len(self.names)
+        return len(self._sample[0].cells) > len(self.names)
 
     def read(
         self, numeric: Sequence[int], text: Mapping[str, int]
     ) -> tuple[NDArray[np.float64], pd.DataFrame]:
         """The numbers; and by line, the text of the other columns under their roles."""
-        sample = self._layout.sample
-        first = (row.cells[c] for row in sample for c in numeric if c < len(row.cells))
+        first = (row.cells[c] for row in self._sample for c in numeric if c < len(row.cells))
         decimal = self._decimal or _evident_decimal_mark(first)
         cells = self._reader.load(
             sorted({0, *numeric, *text.values()}), text.values(), decimal or _NO_MARK
@@ -119,19 +115,15 @@ class Table:
             return "."
         mark, semicolons = min(doubtful), self._reader.separator == ";"
         row, column = np.argwhere(cells == doubtful[mark])[0]
-        place, cell = (
-            self.where(cells.index[row], int(cells.columns[column])),
-            quote(doubtful[mark]),
-        )
+        place = self.where(cells.index[row], int(cells.columns[column]))
+        cell = quote(doubtful[mark])
         if len(doubtful) == 2 or (mark == "," and not semicolons):
             raise ValueError(
                 f"{place}: the comma in {cell} may mark decimals or thousands; "
                 "pass --decimal comma or --decimal point"
             )
         if semicolons:
-            warnings.warn(
-                f"{place}: read {cell} as a decimal; --decimal overrides that", stacklevel=2
-            )
+            warn(place, f"read {cell} as a decimal; --decimal overrides that")
         return mark
 
 
