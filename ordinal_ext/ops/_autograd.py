@@ -57,12 +57,17 @@ def differentiable(
         return outputs
 
     def batched(info: Any, dims: Dims, *inputs: Any) -> tuple[Outputs, Dims]:
-        if info.batch_size > 0:
-            return (vmap or _each_in_turn)(call, info.batch_size, dims, *inputs)
-        # Nothing to run, but the outputs still have shapes.
-        sample = [x if dim is None else x.sum(dim) for x, dim in zip(inputs, dims, strict=True)]
-        outputs = tuple(y.new_empty(0, *y.shape) for y in fake(*sample))
-        return outputs, (0,) * len(outputs)
+        if info.batch_size == 0:  # nothing to run, but the outputs still have shapes
+            sample = [x if dim is None else x.sum(dim) for x, dim in zip(inputs, dims, strict=True)]
+            outputs = tuple(y.new_empty(0, *y.shape) for y in fake(*sample))
+            return outputs, (0,) * len(outputs)
+        if vmap is None:
+            return _each_in_turn(call, info.batch_size, dims, *inputs)
+        try:
+            return vmap(call, info.batch_size, dims, *inputs)
+        except (IndexError, ValueError):
+            _each_in_turn(call, info.batch_size, dims, *inputs)  # raises in one sample's own terms
+            raise
 
     torch.library.register_vmap(op, batched)
     plain = _function(name, forward=run_and_save, backward=backward)

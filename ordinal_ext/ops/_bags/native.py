@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ordinal_ext.ops._autograd import Outputs, differentiable
-from ordinal_ext.ops._bags import tracing
+from ordinal_ext.ops._bags import tracing, vmap
 
 
 def fake(
@@ -92,5 +92,7 @@ def backward_op(name: str, **rules: Any) -> Any:
     )
 
 
-bag_pool = differentiable("bag_pool", fake=fake, setup_context=_setup_context, backward=_backward)
-_bag_pool_backward = backward_op("bag_pool_backward")
+bag_pool = differentiable(
+    "bag_pool", fake=fake, setup_context=_setup_context, backward=_backward, vmap=vmap.forward
+)
+_bag_pool_backward = backward_op("bag_pool_backward", vmap=vmap.backward)

@@ -26,12 +26,8 @@ def forward(
         weight, bias = inputs[1:3]
     else:
         weight, bias, groups = _merge(weight), _merge(bias), samples * groups
-    if x.dim() == 3:
-        _check_cover(x.shape[1], offsets, lengths)
-    if offsets is not None:
-        offsets = _join(offsets + _starts(x, offsets.device)[:-1])
     starts = _starts(x, x.device)
-    layout = offsets, _merge(lengths), _merge_order(order, starts)
+    layout = *_merge_bags(x, offsets, lengths), _merge_order(order, starts)
     values, indices, table = pool(
         _merge(x), weight, bias, *layout, padding, activation, top, groups, *flags
     )
@@ -97,12 +93,18 @@ def _merge_order(order: Tensor | None, starts: Tensor) -> Tensor | None:
     return _merge(order + starts[:-1] if order is not None and order.dim() == 2 else order)
 
 
-def _check_cover(rows: int, offsets: Tensor | None, lengths: Tensor | None) -> None:
-    """The kernel checks only the whole, in which one sample's error can cancel another's."""
-    if offsets is not None and lengths is None:
-        name, covers = "offsets", (offsets[:, 0] == 0) & (offsets[:, -1] == rows)
-    elif lengths is not None and offsets is None:
-        name, covers = "lengths", lengths.sum(1) == rows
-    else:
-        return
-    torch._assert_async(covers.all(), f"each sample's {name} must cover its {rows} rows of x")
+def _merge_bags(
+    x: Tensor, offsets: Tensor | None, lengths: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The offsets and lengths of all samples. Those that do not cover their sample become -1.
+
+    The kernel checks only the whole, in which one sample's error could cancel another's.
+    """
+    if offsets is None:
+        if lengths is not None and x.dim() == 3:
+            lengths = lengths.where(lengths.sum(1, keepdim=True) == x.shape[1], -1)
+        return None, _merge(lengths)
+    shifted = offsets + _starts(x, offsets.device)[:-1]
+    if lengths is None:
+        shifted = shifted.where((offsets[:, :1] == 0) & (offsets[:, -1:] == x.shape[1]), -1)
+    return _join(shifted), _merge(lengths)
