@@ -153,8 +153,16 @@ class BagMaxConv(_BagConv):
 class BagTopKConv(_BagConv):
     """`BagMaxConv` with each filter's `k` highest responses, `[B, filters, k]`: `bag_topk_conv`."""
 
-    def __init__(self, in_features: int, filters: int, *, k: int, **settings: Any) -> None:
-        super().__init__(in_features, filters, **settings)
+    def __init__(
+        self,
+        in_features: int,
+        filters: int,
+        *,
+        k: int,
+        device: torch.device | str | None = None,  # `nn.utils.skip_init` looks for it by name
+        **settings: Any,
+    ) -> None:
+        super().__init__(in_features, filters, device=device, **settings)
         self.k = check_k(k)
 
     def extra_repr(self) -> str:

@@ -62,7 +62,10 @@ def maxsim(
         maxima = maxima.reshape(documents.shape[0], count, rows).transpose(0, 1)
     if query_mask is not None:
         maxima = torch.where(query_mask.bool()[:, None], maxima, 0)
-    return maxima.sum(2)
+    if to_onnx():  # whose runtimes may lack float64
+        return maxima.sum(2)
+    # The order of a sum depends on the shapes and the padding. In float64 that all but never shows.
+    return maxima.sum(2, dtype=torch.float64).to(maxima.dtype)
 
 
 def _check_rows(queries: Tensor, documents: Tensor) -> None:

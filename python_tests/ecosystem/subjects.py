@@ -57,6 +57,31 @@ def padded_bag_module(layer, x, lengths):
     return layer(x.expand(lengths.shape[0], -1, -1), lengths)
 
 
+def with_holes(x, lengths):
+    """All rows for each bag, and a mask that has left padding and holes."""
+    rows = torch.arange(x.shape[0], device=x.device)
+    return x.expand(lengths.shape[0], -1, -1), (rows >= lengths[:, None]) & (rows % 3 > 0)
+
+
+def masked_bags(conv, x, lengths):
+    x, mask = with_holes(x, lengths)
+    values, indices = ox.bag_max_conv(x, conv.weight, conv.bias, mask=mask, return_indices=True)
+    return values * (indices % 2 + 1)
+
+
+def batch_module(layer, x, lengths):
+    batch = (torch.arange(x.shape[0], device=x.device) + lengths[0]) % lengths.shape[0]
+    values, indices = layer(x, batch=batch, num_bags=lengths.shape[0], return_indices=True)
+    return values * (indices % 2 + 1)
+
+
+def pairs_and_candidates(_, x, lengths):
+    documents, mask = with_holes(x, lengths)
+    queries = documents[:, :3] * lengths[:, None, None] / 8
+    pairs = ox.maxsim(queries, documents, query_mask=mask[:, :3], document_mask=mask)
+    return torch.cat([pairs, ox.maxsim(queries, torch.stack([documents, -documents], 1))], 1)
+
+
 def score_module(loss, x, ranks):
     return loss(x[:, 0], ranks)
 
@@ -92,6 +117,9 @@ BAGS = {
     "bag_max_conv-offsets": lambda: Subject(offset_bags, conv()),
     "BagMaxConv-packed": lambda: Subject(bag_module, conv()),
     "BagMaxConv-padded": lambda: Subject(padded_bag_module, conv()),
+    "bag_max_conv-mask": lambda: Subject(masked_bags, conv()),
+    "BagTopKConv-batch": lambda: Subject(batch_module, ox.nn.BagTopKConv(FEATURES, 5, k=4)),
+    "maxsim": lambda: Subject(pairs_and_candidates),
 }
 every_subject = pytest.mark.parametrize("name", [*LOSSES, *BAGS])
 

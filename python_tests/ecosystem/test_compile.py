@@ -41,7 +41,16 @@ def test_one_graph_serves_every_size(name, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["pos_at_top_loss", "PosAtTopLoss-tasks", "OrdinalHead-CNNPORLoss", "BagMaxConv-packed"]
+    "name",
+    [
+        "pos_at_top_loss",
+        "PosAtTopLoss-tasks",
+        "OrdinalHead-CNNPORLoss",
+        "BagMaxConv-packed",
+        "bag_max_conv-mask",
+        "BagTopKConv-batch",
+        "maxsim",
+    ],
 )
 def test_one_inductor_graph_serves_every_size(name, device):
     assert_one_graph_serves_every_size(name, device, "inductor")
@@ -96,7 +105,16 @@ def test_a_bad_rank_still_raises_when_compiled():
 @pytest.mark.parametrize(
     ("name", "strict"),
     [(name, False) for name in LOSSES | BAGS]
-    + [(name, True) for name in ("cnnpor_loss", "PosAtTopLoss-tasks", "BagMaxConv-packed")],
+    + [
+        (name, True)
+        for name in (
+            "cnnpor_loss",
+            "PosAtTopLoss-tasks",
+            "BagMaxConv-packed",
+            "BagTopKConv-batch",
+            "maxsim",
+        )
+    ],
 )
 def test_an_exported_program_is_saved_loaded_and_trained(name, strict, device):
     model, file = build(name, device), io.BytesIO()

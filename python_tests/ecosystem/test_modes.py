@@ -41,7 +41,7 @@ def test_autocast_with_a_grad_scaler(name, model, inputs, device, dtype):
     scaler = torch.amp.GradScaler(device.type, init_scale=4)
     with torch.autocast(device.type, dtype):
         output = model(*inputs)
-    assert output.dtype == (dtype if name in BAGS else torch.float32)
+    assert output.dtype == (dtype if name in BAGS and name != "maxsim" else torch.float32)
     scaler.scale(objective(output)).backward()
     scaler.step(optimizer)
     scaler.update()
@@ -136,9 +136,31 @@ def test_backward_through_a_vmapped_ensemble(model, inputs):
     )
 
 
+@pytest.mark.parametrize("mode", ["compile", "fullgraph", "export", "meta", "vmap", "vmap over x"])
+def test_a_batch_needs_num_bags_where_its_values_are_hidden(mode):
+    class Pool(torch.nn.Module):
+        def forward(self, x, batch):
+            return ox.bag_max_conv(x, x, batch=batch)
+
+    inputs = x, batch = torch.ones(3, 2), torch.tensor([0, 1, 0])
+    call = {
+        "compile": lambda: torch.compile(Pool(), backend="eager")(*inputs),
+        "fullgraph": lambda: torch.compile(Pool(), backend="eager", fullgraph=True)(*inputs),
+        "export": lambda: torch.export.export(Pool(), inputs),
+        "meta": lambda: Pool()(x.to("meta"), batch.to("meta")),
+        "vmap": lambda: vmap(Pool())(x[None], batch[None]),
+        "vmap over x": lambda: vmap(Pool(), (0, None))(x[None], batch),
+    }[mode]
+    torch.compiler.reset()
+    with pytest.raises((ValueError, RuntimeError), match="batch needs num_bags"):
+        call()
+
+
 def test_vmap_over_no_samples():
     x, weight, ranks = torch.zeros(0, 2, 3, 4), torch.zeros(5, 4), torch.arange(3)
     assert vmap(lambda bags: ox.bag_max_conv(bags, weight))(x).shape == (0, 2, 5)
+    top = vmap(lambda bags: ox.bag_topk_conv(bags, weight, k=7, mask=bags[..., 0] > 0))
+    assert top(x).shape == (0, 2, 5, 7)
     assert vmap(lambda s: ox.adjacent_rank_hinge(s, ranks, 3))(x[:, 0, :, 0]).shape == (0,)
 
 

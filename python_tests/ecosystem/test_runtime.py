@@ -102,6 +102,8 @@ def growth(function, calls):
     [
         "hinge",
         pytest.param("bags", marks=pytest.mark.slow),
+        pytest.param("top_k", marks=pytest.mark.slow),
+        pytest.param("maxsim", marks=pytest.mark.slow),
         pytest.param("cnnpor", marks=pytest.mark.slow),
         pytest.param("pos_at_top", marks=pytest.mark.slow),
     ],
@@ -114,6 +116,8 @@ def test_100_000_steps_leave_resident_memory_flat(name):
     forward = {
         "hinge": lambda: ox.adjacent_rank_hinge(scores, ranks, 4),
         "bags": lambda: ox.bag_max_conv(x, weight, activation="relu").sum(),
+        "top_k": lambda: ox.bag_topk_conv(x.view(8, 3), weight, k=2, batch=ranks).sum(),
+        "maxsim": lambda: ox.maxsim(x, x, document_mask=ranks.view(2, 4)).sum(),
         "cnnpor": lambda: ox.cnnpor_loss(logits, scores, ranks),
         "pos_at_top": lambda: ox.pos_at_top_loss(scores, ranks),
     }[name]

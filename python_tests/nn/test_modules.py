@@ -1,8 +1,12 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils.parametrizations import weight_norm
 
 import ordinal_ext as ox
+from ordinal_ext.ops._bags import native
 
 
 @pytest.mark.parametrize(
@@ -43,6 +47,49 @@ def test_every_layout_is_padded_alike_and_an_empty_bag_stays_empty():
     assert torch.equal(values, layer(padded, lengths))
     assert torch.equal(values, layer(torch.cat(bags), offsets=torch.tensor([0, 1, 1, 6])))
     assert torch.equal(values, layer(torch.nested.nested_tensor(bags, layout=torch.jagged)))
+    assert torch.equal(values, layer(padded, mask=padded[..., 0].isfinite()))
+    assert torch.equal(values, layer(torch.cat(bags), batch=torch.repeat_interleave(lengths)))
+
+
+def test_bag_topk_conv_replaces_conv1d_and_topk(device):
+    torch.manual_seed(0)
+    conv, x = nn.Conv1d(4, 6, 3, padding=1, device=device).double(), torch.randn(2, 9, 4)
+    layer, x = ox.nn.BagTopKConv.from_conv1d(conv, k=4), x.to(device, torch.float64)
+    torch.testing.assert_close(layer(x, return_indices=True), tuple(conv(x.mT).topk(4)))
+    assert repr(layer) == "BagTopKConv(4, 6, window=3, padding=1, activation=None, bias=True, k=4)"
+    assert nn.utils.skip_init(ox.nn.BagTopKConv, 4, 6, k=2).weight.shape == (6, 4, 1)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("share", [True, False])
+def test_from_linear(device, bias, share):
+    torch.manual_seed(0)
+    linear, x = nn.Linear(4, 6, bias, device).eval(), torch.randn(2, 9, 4, device=device)
+    layer = ox.nn.BagMaxConv.from_linear(linear, activation="relu", share=share)
+    torch.testing.assert_close(layer(x), linear(x).relu().amax(1))
+    assert layer.weight.shape == ((6, 4) if share else (6, 4, 1))
+    assert not layer.training
+    for ours, theirs in zip(layer.parameters(), linear.parameters(), strict=True):
+        assert (ours is theirs) == (ours.data_ptr() == theirs.data_ptr()) == share
+
+
+def test_shared_parameters_stay_tied_through_a_copy_and_a_cast():
+    conv = nn.Conv1d(4, 6, 3)
+    model = nn.ModuleList([conv, ox.nn.BagMaxConv.from_conv1d(conv, share=True)])
+    twin = copy.deepcopy(model).double()
+    assert twin[0].weight is twin[1].weight
+    assert len(list(twin.parameters())) == 2
+
+
+def test_allow_tf32_reaches_the_op_and_changes_nothing_on_the_cpu(monkeypatch):
+    layer, x = ox.nn.BagTopKConv(64, 8, k=2, allow_tf32=True), torch.randn(2, 9, 64)
+    expected = ox.bag_topk_conv(x, layer.weight, layer.bias, k=2)
+    op, flags = native.bag_pool, []
+    monkeypatch.setattr(native, "bag_pool", lambda *given: flags.append(given[-1]) or op(*given))
+    assert torch.equal(layer(x), expected)
+    assert torch.equal(ox.maxsim(x, x, allow_tf32=True), ox.maxsim(x, x))
+    assert flags == [True, True, False]
+    assert "allow_tf32=True" in repr(layer)
 
 
 def test_it_starts_as_conv1d_does_and_shares_its_state_dict():
@@ -87,6 +134,12 @@ def test_from_conv1d_refuses_what_it_cannot_copy(options, message):
         (lambda: ox.nn.BagMaxConv(3, 4, padding=-1), "padding is -1"),
         (lambda: ox.nn.BagMaxConv(3, 4, activation="gelu"), "activation is 'gelu'"),
         (lambda: ox.nn.BagMaxConv.from_conv1d(nn.Conv2d(1, 1, 1)), "conv must be a Conv1d"),
+        (lambda: ox.nn.BagMaxConv.from_linear(nn.Conv1d(1, 1, 1)), "linear must be a Linear"),
+        (
+            lambda: ox.nn.BagMaxConv.from_linear(weight_norm(nn.Linear(1, 1)), share=True),
+            "share=True .* computes its weight",
+        ),
+        (lambda: ox.nn.BagTopKConv(3, 4, k=65), "k is 65"),
         (lambda: ox.nn.OrdinalHead(3, 0), "num_ranks is 0"),
         (lambda: ox.nn.PosAtTopLoss(process_group="world"), "process_group .* 'world'"),
     ],

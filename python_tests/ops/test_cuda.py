@@ -76,6 +76,37 @@ def test_the_ops_queue_on_the_current_stream_and_do_not_wait(bags, lengths_on):
         assert_all_equal(actual, expected)
 
 
+def step_in_other_layouts(x, weight, lengths, ranks):
+    """A mask, a batch, top k, `maxsim` and `vmap`, with layouts that follow the values of x."""
+    x, weight = leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
+    bags, batch = x.view(len(lengths), 40, 24), x[:, :8].argmax(1)
+    pooled = [
+        *ox.bag_max_conv(bags, weight, mask=bags[..., 0] > 0, return_indices=True),
+        *ox.bag_topk_conv(x, weight, k=5, batch=batch, num_bags=9, return_indices=True),
+        ox.maxsim(bags[:4], bags, query_mask=bags[:4, :, 1] > 0),
+        ox.maxsim(bags[:4], bags.unflatten(0, (4, -1))),
+        torch.vmap(lambda w: ox.bag_max_conv(x, w, lengths=lengths))(weight.view(2, 64, 24, 3)),
+    ]
+    loss = sum(each.sum() for each in pooled if each.is_floating_point())
+    return *(each.detach() for each in pooled), *torch.autograd.grad(loss, leaves)
+
+
+@pytest.mark.parametrize("bags", [8, 300])
+def test_the_other_layouts_replay_in_a_graph(bags):
+    """A capture also fails if anything waits for the host."""
+    inputs, others = draw(bags), draw(bags, seed=1)
+    expected = step_in_other_layouts(*others)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = step_in_other_layouts(*inputs)
+        with pytest.raises(ValueError, match="batch needs num_bags"):
+            ox.bag_max_conv(*inputs[:2], batch=inputs[0][:, :8].argmax(1))
+    for captured, other in zip(inputs, others, strict=True):
+        captured.copy_(other)
+    graph.replay()
+    assert_all_equal(outputs, expected)
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_the_ops_run_on_the_device_of_their_input():
     results = step(*draw(300, device="cuda:1"))
@@ -106,6 +137,7 @@ def test_the_responses_are_never_stored():
     [
         ("ox.adjacent_rank_hinge(T([0., 1.]), T([1, 3]), 3)", "ranks holds 3"),
         ("ox.bag_max_conv(T([[0.]]), T([[1.]]), offsets=T([0, 9]))", "offsets[1] is 9"),
+        ("ox.bag_max_conv(T([[0.]]), T([[1.]]), batch=T([4]), num_bags=4)", "batch[0] is 4"),
     ],
 )
 def test_a_bad_value_trips_an_assertion(call, message):

@@ -28,3 +28,34 @@ def test_scratch_memory_is_small(device, features):
     """The responses would take 1,638 MB."""
     command = [sys.executable, "-c", SCRIPT, device.type, str(features)]
     assert float(subprocess.check_output(command, cwd=Path(__file__).parents[2])) <= 32
+
+
+OTHERS = """
+import sys, torch, ordinal_ext as ox
+from benchmarks.harness import peak_megabytes
+
+torch.set_num_threads(2)
+device = torch.device(sys.argv[1])
+x = torch.randn(8, 10_000, 128, device=device, requires_grad=True)
+weight = torch.randn(1024, 128, device=device, requires_grad=True)
+mask, batch = torch.rand(8, 10_000, device=device) < 0.9, torch.randint(8, (80_000,), device=device)
+pools = [
+    lambda: ox.bag_max_conv(x, weight, mask=mask),
+    lambda: ox.bag_topk_conv(x.flatten(0, 1), weight, k=8, batch=batch),
+    lambda: ox.maxsim(weight.view(32, 32, 128), x, document_mask=mask),
+    lambda: ox.maxsim(weight.view(2, 512, 128), x.view(2, 4, -1, 128)),
+]
+
+def step(pool):
+    torch.autograd.grad(pool().sum(), (x, weight))
+
+step(pools[-1])  # loads the code and starts the threads
+print(max(peak_megabytes(lambda: step(pool), device) for pool in pools) - x.nbytes / 1e6)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+def test_so_it_is_for_masks_batches_top_k_and_maxsim(device):
+    """The responses would take up to 328 MB, and a copy of x 41 MB."""
+    command = [sys.executable, "-c", OTHERS, device.type]
+    assert float(subprocess.check_output(command, cwd=Path(__file__).parents[2])) <= 32

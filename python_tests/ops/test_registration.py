@@ -42,6 +42,33 @@ def test_opcheck(device, dtype):
     torch.library.opcheck(OPS.bag_max_backward, (values + 1, *saved, 0, 1, True, True, False))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "top", "groups", "wide"),
+    [
+        (torch.float32, None, 1, False),
+        (torch.float64, 2, 3, False),
+        (torch.bfloat16, None, 3, True),
+    ],
+)
+def test_opcheck_of_bag_pool(device, dtype, top, groups, wide):
+    x, weight, bias, lengths = bag_inputs(device, dtype)
+    order = torch.randperm(9, device=device)
+    inputs = x, weight, bias, None, lengths, order, 1, 2, top, groups, wide, False
+    torch.library.opcheck(OPS.bag_pool, inputs)
+    with torch.no_grad():
+        values, indices, table = OPS.bag_pool(*inputs)
+    saved = values, indices, x.detach(), weight.detach(), table, order
+    torch.library.opcheck(
+        OPS.bag_pool_backward, (values + 1, *saved, 1, 2, groups, True, False, True)
+    )
+
+
+def test_opcheck_of_the_ops_that_list_rows(device):
+    integers = torch.arange(12, device=device).view(3, 4) % 3
+    torch.library.opcheck(OPS.mask_rows, (integers,))
+    torch.library.opcheck(OPS.batch_rows, (integers[0], 5))
+
+
 def test_both_ops_compile_into_one_graph(device):
     *floats, lengths = bag_inputs(device)
     ranks = torch.arange(9, device=device).view(3, 3) % 2
