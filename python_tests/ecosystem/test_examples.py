@@ -1,4 +1,4 @@
-"""The programs in examples/ learn their tasks. Guessing gives an MAE of about 1."""
+"""The programs in examples/ do what they claim. In the grading tasks, guessing has an MAE of 1."""
 
 import runpy
 from pathlib import Path
@@ -27,3 +27,9 @@ def test_the_text_cnn():
     accuracy, difference = run("text_cnn.py")
     assert accuracy > 0.97
     assert difference < 1e-4
+
+
+@pytest.mark.parametrize("name", ["colbert_loss.py", "splade_head.py", "pointnet_layer.py"])
+def test_the_fused_code_agrees_with_the_usual(name, capsys):
+    run(name)  # which asserts it
+    assert "agree" in capsys.readouterr().out
