@@ -3,6 +3,7 @@
 import argparse
 import csv
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -19,7 +20,10 @@ _EXAMPLES = {
             "train cnnpor wine.csv --label quality --out wine.safetensors",
             "train cnnpor leaves/ --order healthy,mild,severe --out leaves.safetensors",
         ],
-        "convmpt": ["train convmpt poses.csv --label active --bag molecule --out musk.safetensors"],
+        "convmpt": [
+            "train convmpt poses.csv --label active --bag molecule --out musk.safetensors",
+            "train convmpt leaves/ --pos-label diseased --out leaves.safetensors",
+        ],
     },
     "cv": {
         "cnnpor": ["cv cnnpor wine.csv --label quality --folds 5 --predictions oof.csv"],
@@ -27,6 +31,7 @@ _EXAMPLES = {
     },
 }
 _DATA_HELP = "a CSV or TSV table, gzipped or not, or a folder of images"
+_MARGINS_HELP = "add how far each bag's score is above the point where the prediction turns"
 _LISTS = ("--order", "--drop", "--class-weight")
 
 
@@ -68,7 +73,19 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     predict.add_argument(
         "--witnesses", type=Path, metavar="CSV", help="write each row's share of its bag's score"
     )
+    add = predict.add_argument
+    add("--instances", type=Path, metavar="CSV", help="write each row's score as a bag of its own")
+    add("--heatmaps", type=Path, metavar="DIR", help="draw those scores, as a PNG for each bag")
+    add("--margins", action="store_true", help=_MARGINS_HELP)
     _add_applying(predict)
+
+    example = "calibrate musk.safetensors held_out.csv --fpr 0.05 --out alarm.safetensors"
+    calibrate = _add(commands, "calibrate", "calibrate a model on data that it never saw", example)
+    add = partial(calibrate.add_argument, type=float, metavar="P", default=argparse.SUPPRESS)
+    add("--out", type=Path, metavar="NEW", required=True, help="the model file to write")
+    add("--fpr", help="convmpt: the highest share of negatives that may raise an alarm")
+    add("--confidence", help="convmpt: the chance that the rate is kept (default: 0.95)")
+    _add_applying(calibrate)
 
     example = "evaluate wine.safetensors test.csv --plot wine.png"
     evaluate = _add(commands, "evaluate", "measure a model on labelled data", example)
@@ -101,6 +118,8 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         add("--group", metavar="COL", help="keep each value of this column in one fold")
         add("--predictions", type=Path, metavar="CSV", help="write the out-of-fold predictions")
         add("--json", action="store_true", help="print one JSON object")
+        if kind == "convmpt":
+            add("--margins", action="store_true", help=f"with --predictions, {_MARGINS_HELP}")
     if kind == "cnnpor":
         add(
             "--order", type=_grades, metavar="A,B,C", help="the grades, lowest first; words need it"

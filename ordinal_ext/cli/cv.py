@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ordinal_ext.cli.models import Plan
 from ordinal_ext.cli.output import check_outputs, to_csv, write_files
-from ordinal_ext.cli.predictions import Columns, id_columns, predict
+from ordinal_ext.cli.predictions import BagPredictions, Columns, id_columns, predict
 from ordinal_ext.cli.processes import process_group, process_rank
 from ordinal_ext.cli.report import average, measure, render
 from ordinal_ext.data.examples import Examples, Source, read_for_training
@@ -24,10 +24,18 @@ Folds = dict[str, NDArray[np.intp]]  # the held-out examples, by the fold's name
 
 
 def run(
-    *, source: Source, plan: Plan, folds: int | None, predictions: Path | None, json: bool
+    *,
+    source: Source,
+    plan: Plan,
+    folds: int | None,
+    predictions: Path | None,
+    json: bool,
+    margins: bool = False,
 ) -> None:
     if "patience" in plan.settings:
         raise ValueError("--patience needs validation data, and cv holds none out; leave it out")
+    if margins and predictions is None:
+        raise ValueError("--margins adds columns to the predictions; pass --predictions CSV")
     examples = read_for_training(source, plan.order)
     if source.request.fold:
         parts = _given_folds(examples, source.path)
@@ -52,7 +60,10 @@ def run(
                 held_out = examples.take(parts[name])
                 answers = predict(model, held_out)
                 reports.append({"fold": name, **measure(held_out.labels, answers)})
-                tables.append(answers.columns() | {"fold": np.full(len(held_out), name)})
+                columns = answers.columns()
+                if margins and isinstance(answers, BagPredictions):
+                    columns |= answers.margin_columns()
+                tables.append(columns | {"fold": np.full(len(held_out), name)})
     if is_first:
         if predictions is not None:
             write_files({predictions: to_csv(_out_of_fold(examples, parts, tables))})

@@ -14,7 +14,12 @@ from ordinal_ext.training import ConvMPT, load
 def run(*, model_file: Path, device: str, source: Source, json: bool, plot: Path | None) -> None:
     model = load(model_file, device=device)
     examples = read_data_for(model, model_file, source, labelled=True)
-    if isinstance(model, ConvMPT) and len(set(examples.labels)) < 2:
+    # A promised rate of false alarms can be checked on negatives alone.
+    if (
+        isinstance(model, ConvMPT)
+        and not hasattr(model, "cutoff_")
+        and len(set(examples.labels)) < 2
+    ):
         raise ValueError(
             f"{source.path}: only one class, {quote(examples.labels[0])}; "
             "Pos@Top needs bags of two or more"

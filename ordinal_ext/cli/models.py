@@ -26,6 +26,8 @@ class Plan:
     def new_model(self, classes: list[Any]) -> Model:
         settings = dict(self.settings)
         if self.kind == "convmpt":
+            if (name := settings.get("pos_label")) is not None:
+                settings["pos_label"] = read_labels([name], lambda _: "--pos-label", classes).item()
             return ConvMPT(**settings)
         if isinstance(weights := settings.get("class_weight"), dict):
             grades = read_labels(list(weights), lambda _: "--class-weight", classes)

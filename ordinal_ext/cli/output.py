@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,18 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) ->
         for option, path in existing.items():
             if source.exists() and path.samefile(source):
                 raise ValueError(f"{path}: this is an input of the command; change {option}")
+
+
+def check_folder(option: str, folder: Path, files: Sequence[Path], others: Iterable[Path]) -> None:
+    """Refuse a folder that cannot be made or filled, or whose `files` are among `others`."""
+    taken = {os.path.realpath(path) for path in others}
+    for path in (folder, *files):
+        if os.path.realpath(path) in taken:
+            raise ValueError(f"{path}: the command also reads or writes this; change {option}")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder}: this is a file; give {option} a folder's name")
+    for path in files if folder.exists() else [folder]:
+        check_outputs({option: path}, [])
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

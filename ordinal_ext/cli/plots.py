@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.metrics import roc_curve
 
+from ordinal_ext.cli.alarms import CONFIDENCE, Rate
 from ordinal_ext.cli.predictions import BagPredictions, GradePredictions, Predictions
 
 _MOST_NAMES = 20  # along an axis, or in a legend
@@ -33,7 +34,7 @@ def build_figure(truth: NDArray[Any], predictions: Predictions) -> Figure:
         _rank_scores(right, truth, predictions)
     else:
         _roc_curves(left, truth, predictions)
-        _scores_around_threshold(right, truth, predictions)
+        _margins(right, truth, predictions)
     return figure
 
 
@@ -80,16 +81,24 @@ def _rank_scores(axes: Axes, truth: NDArray[Any], predictions: GradePredictions)
 def _roc_curves(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) -> None:
     # A log axis has no 0, so the curves start at half a false positive, at the height of Pos@Top.
     left_edge = 0.5 / len(truth)
-    for task, scores in predictions.scores.items():
-        if (truth == task).any():
-            false_rate, true_rate, _ = roc_curve(truth == task, scores)
+    for task, margins in predictions.margins.items():
+        positive = truth == task
+        if positive.any() and not positive.all():
+            false_rate, true_rate, _ = roc_curve(positive, margins)
             at_top = true_rate[false_rate == 0].max()
             label = f" {_short(task)}: {at_top:.3f}"
-            axes.plot(np.maximum(false_rate, left_edge), true_rate, label=label)
+            (curve,) = axes.plot(np.maximum(false_rate, left_edge), true_rate, label=label)
+            _rates_at_cutoff(axes, margins > 0, positive, left_edge, curve.get_color())
+    curves = len(axes.get_legend_handles_labels()[0])
+    if predictions.promise:
+        fpr = max(left_edge, predictions.promise["fpr"])
+        axes.axvline(fpr, color="black", linewidth=1, linestyle="--")
+        note = f" promised: {predictions.promise['fpr']:g} "
+        axes.text(fpr, 0.02, note, size="small", ha="right", va="bottom", rotation=90)
     chance = np.geomspace(left_edge, 1)
     axes.plot(chance, chance, ":", color="grey")
     axes.set(
-        title="ROC curve",
+        title=f"ROC curve, and the rates at the cutoff with {CONFIDENCE:.0%} intervals",
         xlabel="false-positive rate",
         ylabel="true-positive rate",
         xscale="log",
@@ -99,23 +108,34 @@ def _roc_curves(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) ->
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(which="minor", labelbottom=False)
     axes.grid(alpha=0.3)
-    if len(predictions.scores) <= _MOST_NAMES:
-        axes.legend(title="class: Pos@Top", fontsize="small", ncols=1 + len(axes.lines) // 7)
+    if 0 < curves <= _MOST_NAMES:
+        axes.legend(title="class: Pos@Top", fontsize="small", ncols=1 + (curves + 1) // 7)
 
 
-def _scores_around_threshold(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) -> None:
-    for place, (task, scores) in enumerate(predictions.scores.items()):
-        margins = scores - predictions.thresholds[task]
+def _rates_at_cutoff(
+    axes: Axes,
+    alarms: NDArray[np.bool_],
+    positive: NDArray[np.bool_],
+    left_edge: float,
+    colour: Any,
+) -> None:
+    false, true = (Rate.of(int(alarms[s].sum()), int(s.sum())) for s in (~positive, positive))
+    (x, *across), (y, *up) = np.maximum(false, left_edge), true
+    axes.plot(across, [y, y], "-|", [x, x], up, "-_", color=colour, linewidth=1, markersize=5)
+    axes.plot(x, y, "o", color=colour, markeredgecolor="white")
+
+
+def _margins(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) -> None:
+    for place, (task, margins) in enumerate(predictions.margins.items()):
         _strip(axes, place - 0.2, 0.15, margins[truth != task], _NEGATIVE)
         _strip(axes, place + 0.2, 0.15, margins[truth == task], _POSITIVE)
     axes.plot([], [], "o", color=_POSITIVE, label="bags of the class")
     axes.plot([], [], "o", color=_NEGATIVE, label="other bags")
-    axes.axhline(0, color="black", linewidth=1, label="θ")
-    if len(predictions.scores) == 1:
-        axes.axhline(0.5, color="black", linewidth=1, linestyle="--", label="decision")
-    _name_columns(axes, list(predictions.scores))
-    axes.set(title="Scores around θ", xlabel="class", ylabel="score − θ")
-    axes.legend(fontsize="small", ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.13))
+    cutoff = "calibrated cutoff" if predictions.promise else "cutoff, not calibrated"
+    axes.axhline(0, color="black", linewidth=1, label=cutoff)
+    _name_columns(axes, list(predictions.margins))
+    axes.set(title="Scores around the cutoff", xlabel="class", ylabel="margin")
+    axes.legend(fontsize="small", ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.13))
 
 
 def _strip(axes: Axes, centre: float, spread: float, values: NDArray[Any], colour: str) -> None:

@@ -2,28 +2,60 @@
 
 from pathlib import Path
 
+from ordinal_ext.cli import evidence
 from ordinal_ext.cli.models import read_data_for
-from ordinal_ext.cli.output import check_outputs, to_csv, write_files
-from ordinal_ext.cli.predictions import id_columns, predict, witness_columns
+from ordinal_ext.cli.output import check_folder, check_outputs, to_csv, write_files
+from ordinal_ext.cli.predictions import id_columns, judge, predict
 from ordinal_ext.data.examples import Source
 from ordinal_ext.training import ConvMPT, load
 
 
 def run(
-    *, model_file: Path, device: str, source: Source, out: Path | None, witnesses: Path | None
+    *,
+    model_file: Path,
+    device: str,
+    source: Source,
+    out: Path | None,
+    margins: bool,
+    witnesses: Path | None,
+    instances: Path | None,
+    heatmaps: Path | None,
 ) -> None:
     model = load(model_file, device=device)
-    if witnesses is not None and not isinstance(model, ConvMPT):
-        raise ValueError(f"{model_file}: only a model of bags has witnesses; leave them out")
+    asked = {
+        "margins": margins,
+        "witnesses": witnesses,
+        "instances": instances,
+        "heatmaps": heatmaps,
+    }
+    for name, given in asked.items():
+        if given and not isinstance(model, ConvMPT):
+            raise ValueError(f"{model_file}: only a convmpt model has {name}; leave out --{name}")
     examples = read_data_for(model, model_file, source, labelled=False)
-    outputs = {"--out": out, "--witnesses": witnesses}
-    check_outputs(outputs, [model_file, source.path, *examples.files])
+    inputs = [model_file, source.path, *examples.files]
+    outputs = {"--out": out, "--witnesses": witnesses, "--instances": instances}
+    check_outputs(outputs, inputs)
+    pictures = evidence.heat_map_files(heatmaps, examples) if heatmaps else []
+    if heatmaps:
+        check_folder("--heatmaps", heatmaps, pictures, [*inputs, *filter(None, outputs.values())])
 
-    table = to_csv(id_columns(examples) | predict(model, examples).columns())
-    files = {} if out is None else {out: table}
-    if witnesses is not None and isinstance(model, ConvMPT):
-        files[witnesses] = to_csv(witness_columns(model, examples))
-    write_files(files)
+    files = {}
+    if isinstance(model, ConvMPT):
+        bags = model._bags(examples.inputs)  # Photos pass the backbone once, for all questions.
+        answers = judge(model, bags)
+        columns = answers.columns() | (answers.margin_columns() if margins else {})
+        scores = model.instance_scores(bags) if instances or heatmaps else []
+        if witnesses:
+            shares = model.witnesses(bags)
+            files[witnesses] = to_csv(evidence.row_columns(model, examples, "share", shares))
+        if instances:
+            files[instances] = to_csv(evidence.instance_columns(model, examples, scores))
+        if heatmaps:
+            evidence.write_heat_maps(pictures, model, examples, answers, scores)
+    else:
+        columns = predict(model, examples).columns()
+    table = to_csv(id_columns(examples) | columns)
+    write_files(files if out is None else files | {out: table})
     if out is None:
         # Unbuffered output can be cut short with no error; print's last write would then fail.
         print(table.decode(errors="surrogateescape").removesuffix("\n"))

@@ -1,6 +1,6 @@
 """A model's answers for some examples, and their form as CSV columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,17 @@ class BagPredictions:
     classes: list[Any]
     labels: NDArray[Any]
     scores: dict[Any, NDArray[Any]]  # by each task's positive class
-    thresholds: dict[Any, float]
+    margins: dict[Any, NDArray[Any]]
+    probabilities: dict[Any, NDArray[Any]] = field(default_factory=dict)  # by class
+    promise: dict[str, float] | None = None  # a calibrated model's `fpr` and `confidence`
 
     def columns(self) -> Columns:
-        several = len(self.scores) > 1
-        named = {f"score_{task}" if several else "score": s for task, s in self.scores.items()}
-        return {"prediction": self.labels, **named}
+        shares = {f"p_{label}": share for label, share in self.probabilities.items()}
+        calibrated = self.margin_columns() | shares if self.promise else {}
+        return {"prediction": self.labels, **_by_task("score", self.scores), **calibrated}
+
+    def margin_columns(self) -> Columns:
+        return _by_task("margin", self.margins)
 
 
 Predictions = GradePredictions | BagPredictions
@@ -49,14 +54,20 @@ def predict(model: Model, examples: Examples) -> Predictions:
         probabilities = np.zeros((len(examples), len(classes)), seen.dtype)
         probabilities[:, [classes.index(grade) for grade in model.classes_.tolist()]] = seen
         return GradePredictions(classes, labels, rank_scores, probabilities)
-    tasks = _tasks_of(model)
-    labels, scores = model.predict_all(examples.inputs)
-    scores = scores.reshape(len(examples), len(tasks))
+    return judge(model, examples.inputs)
+
+
+def judge(model: ConvMPT, bags: Any) -> BagPredictions:
+    classes, tasks = classes_of(model), model.positive_classes_.tolist()
+    labels, scores, margins, shares = model._judge(bags)
+    promise = getattr(model, "promise_", None)
     return BagPredictions(
         classes,
         labels,
         dict(zip(tasks, scores.T, strict=True)),
-        dict(zip(tasks, model.threshold_.tolist(), strict=True)),
+        dict(zip(tasks, margins.T, strict=True)),
+        {} if shares is None else dict(zip(classes, shares.T, strict=True)),
+        None if promise is None else {"fpr": float(promise[0]), "confidence": float(promise[1])},
     )
 
 
@@ -66,19 +77,5 @@ def id_columns(examples: Examples) -> Columns:
     return {role: np.array(examples.ids[role], dtype=object) for role in roles}
 
 
-def witness_columns(model: ConvMPT, examples: Examples) -> Columns:
-    tasks = _tasks_of(model)
-    shares = model.witnesses(examples.inputs)
-    lengths = np.array([len(bag) for bag in shares])
-    (ids,) = id_columns(examples).values()
-    return {
-        "bag": ids.repeat(lengths * len(tasks)),
-        "row": np.concatenate([np.arange(length) for length in lengths]).repeat(len(tasks)),
-        "class": np.tile(tasks, lengths.sum()),
-        "share": np.concatenate(shares).ravel(),
-    }
-
-
-def _tasks_of(model: ConvMPT) -> list[Any]:
-    classes = classes_of(model)
-    return classes[1:] if len(classes) == 2 else classes
+def _by_task(name: str, values: dict[Any, NDArray[Any]]) -> Columns:
+    return {f"{name}_{task}" if len(values) > 1 else name: each for task, each in values.items()}

@@ -1,7 +1,8 @@
 """Measures predictions against the truth, as JSON or as text for people."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -10,9 +11,18 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from ordinal_ext import metrics
+from ordinal_ext.cli.alarms import CONFIDENCE, Rate
 from ordinal_ext.cli.predictions import BagPredictions, GradePredictions, Predictions
 
 Report = dict[str, Any]  # A measure that the data leaves undefined is None.
+
+_RANKING: dict[str, Callable[[NDArray[Any], NDArray[Any]], float]] = {
+    "pos_at_top": metrics.pos_at_top,
+    "auc": roc_auc_score,
+    "tpr_at_1_percent_fpr": partial(metrics.tpr_at_fpr, fpr=0.01),
+}
+_COUNTS = ("n", "true_alarms", "false_alarms")
+_COLUMNS = ("recall", "pos_at_top", "auc", "accuracy", "mae", "macro_mae", "qwk")
 
 
 def measure(truth: NDArray[Any], predictions: Predictions) -> Report:
@@ -42,19 +52,39 @@ def _measure_grades(truth: NDArray[Any], predictions: GradePredictions) -> Repor
 def _measure_bags(truth: NDArray[Any], predictions: BagPredictions) -> Report:
     per_class = {}
     for label in predictions.classes:
-        entry = {**_count_hits(label, truth, predictions.labels), "pos_at_top": None, "auc": None}
+        entry = _count_hits(label, truth, predictions.labels) | dict.fromkeys(_RANKING)
         positive = truth == label
-        if label in predictions.scores and positive.any() and not positive.all():
-            entry["pos_at_top"] = metrics.pos_at_top(positive, predictions.scores[label])
-            entry["auc"] = float(roc_auc_score(positive, predictions.scores[label]))
+        if label in predictions.scores:
+            alarms = predictions.margins[label] > 0
+            entry["true_alarms"] = int(alarms[positive].sum())
+            entry["false_alarms"] = int(alarms[~positive].sum())
+            if positive.any() and not positive.all():
+                scores = predictions.scores[label]
+                entry |= {name: float(of(positive, scores)) for name, of in _RANKING.items()}
         per_class[str(label)] = entry
-    return {
-        "pos_at_top": _mean(entry["pos_at_top"] for entry in per_class.values()),
-        "auc": _mean(entry["auc"] for entry in per_class.values()),
+    report = {
+        **{name: _mean(entry[name] for entry in per_class.values()) for name in _RANKING},
         "accuracy": float(np.mean(truth == predictions.labels)),
         "n": len(truth),
         "per_class": per_class,
     }
+    return _with_rates(report | ({"promise": predictions.promise} if predictions.promise else {}))
+
+
+def _with_rates(report: Report) -> Report:
+    """Turn each task's counts of alarms into rates. A mean over tasks has no interval."""
+    tasks = [entry for entry in report.get("per_class", {}).values() if "true_alarms" in entry]
+    for entry in tasks:
+        for name, alarms, bags in (
+            ("tpr", entry["true_alarms"], entry["n"]),
+            ("fpr", entry["false_alarms"], report["n"] - entry["n"]),
+        ):
+            value, *interval = Rate.of(alarms, bags) if bags else [None]
+            entry |= {name: value, f"{name}_interval": interval or None}
+    for name in ("tpr", "fpr") if tasks else ():
+        report[name] = _mean(entry[name] for entry in tasks)
+        report[f"{name}_interval"] = tasks[0][f"{name}_interval"] if len(tasks) == 1 else None
+    return report
 
 
 def _count_hits(label: Any, truth: NDArray[Any], predicted: NDArray[Any]) -> Report:
@@ -74,9 +104,9 @@ def average(reports: Sequence[Report]) -> Report:
         values = [report[key] for report in reports]
         if isinstance(first, dict):
             combined[key] = average(values)
-        else:
-            combined[key] = sum(values) if key == "n" else _mean(values)
-    return combined
+        elif not key.endswith("_interval"):
+            combined[key] = sum(values) if key in _COUNTS else _mean(values)
+    return _with_rates(combined)
 
 
 def render(report: Report, *, as_json: bool) -> str:
@@ -86,15 +116,36 @@ def render(report: Report, *, as_json: bool) -> str:
         summary = _table("fold", {**{f["fold"]: f for f in report["folds"]}, "overall": report})
     else:
         summary = _table("", {"overall": report})
-    return f"{summary}\n\n{_table('class', report['per_class'])}"
+    tables = [summary, _table("class", report["per_class"])]
+    return "\n\n".join([*tables, _alarm_table(report)] if "promise" in report else tables)
 
 
 def _table(heading: str, rows: Mapping[str, Report]) -> str:
-    keys = [key for key in next(iter(rows.values())) if key not in ("fold", "n", "per_class")]
-    lines = [[heading, "n", *keys]]
-    for name, row in rows.items():
-        measures = ["-" if row[key] is None else f"{row[key]:.3f}" for key in keys]
-        lines.append([name if name.isprintable() else repr(name), str(row["n"]), *measures])
+    keys = [key for key in next(iter(rows.values())) if key in _COLUMNS]
+    lines = [
+        [name, str(row["n"]), *(_cell(row[key]) for key in keys)] for name, row in rows.items()
+    ]
+    return _align([[heading, "n", *keys], *lines])
+
+
+def _alarm_table(report: Report) -> str:
+    interval, keys = f"{CONFIDENCE:.0%} interval", ["tpr", "tpr_interval", "fpr", "fpr_interval"]
+    lines = [
+        [name, *(_cell(entry[key]) for key in keys), f"{report['promise']['fpr']:g}"]
+        for name, entry in report["per_class"].items()
+        if "tpr" in entry
+    ]
+    return _align([["alarm", "tpr", interval, "fpr", interval, "promised"], *lines])
+
+
+def _cell(value: float | list[float] | None) -> str:
+    if isinstance(value, list):
+        return "-".join(map(_cell, value))
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _align(rows: list[list[str]]) -> str:
+    lines = [[name if name.isprintable() else repr(name), *cells] for name, *cells in rows]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines

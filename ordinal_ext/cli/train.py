@@ -33,6 +33,8 @@ def run(*, source: Source, plan: Plan, out: Path, valid: Path | None) -> None:
     if process_rank() == 0:
         model.inputs_.schema = examples.schema.to_json()
         model.save(out)
-        has_one_task = plan.kind == "convmpt" and len(examples.classes) == 2
-        positive = f"; {quote(examples.classes[1])} is the positive class" if has_one_task else ""
+        tasks = list(getattr(model, "positive_classes_", []))
+        positive = f"; {quote(tasks[0])} is the positive class" if len(tasks) == 1 else ""
+        if positive and "pos_label" not in plan.settings:
+            positive += " (--pos-label chooses the other)"
         print(f"Trained on {examples.describe()}{positive}. Saved {out}.", file=sys.stderr)

@@ -21,7 +21,9 @@ def grade_predictions(order, labels):
 
 def bag_predictions():
     scores = {"yes": np.array([0.9, 0.5, 0.7, 0.1])}
-    return BagPredictions(["no", "yes"], np.array(["yes", "no", "no", "no"]), scores, {"yes": 0.2})
+    return BagPredictions(
+        ["no", "yes"], np.array(["yes", "no", "no", "no"]), scores, {"yes": scores["yes"] - 0.7}
+    )
 
 
 BAG_TRUTH = np.array(["yes", "yes", "no", "no"])
@@ -42,8 +44,9 @@ def test_kappa_is_null_where_it_is_undefined():
 
 def test_measures_of_one_task():
     report = measure(BAG_TRUTH, bag_predictions())
-    assert report.pop("per_class")["yes"] == {"n": 2, "recall": 0.5, "pos_at_top": 0.5, "auc": 0.75}
-    assert report == {"pos_at_top": 0.5, "auc": 0.75, "accuracy": 0.75, "n": 4}
+    ranking = {"pos_at_top": 0.5, "auc": 0.75, "tpr_at_1_percent_fpr": 0.5, "tpr": 0.5, "fpr": 0}
+    assert report["per_class"]["yes"].items() >= {"n": 2, "recall": 0.5, **ranking}.items()
+    assert report.items() >= {"accuracy": 0.75, "n": 4, **ranking}.items()
 
 
 def test_evaluate_grades(cli, grade_model, grade_table, tmp_path):
@@ -67,7 +70,7 @@ def test_evaluate_bags_averages_the_classes_that_are_present(cli, bag_model, bag
     scores = cli("predict", bag_model, tmp_path / "t.csv").table()
     truth = table.groupby("id", sort=False)["kind"].first()
     report = cli("evaluate", bag_model, tmp_path / "t.csv", "--json").json()
-    assert list(report) == ["pos_at_top", "auc", "accuracy", "n", "per_class"]
+    assert report["fpr"] == pytest.approx(np.mean([c["fpr"] for c in report["per_class"].values()]))
     aucs = [roc_auc_score(truth == kind, scores[f"score_{kind}"]) for kind in "xy"]
     assert (report["auc"], report["n"]) == (pytest.approx(np.mean(aucs)), 40)
     assert report["per_class"]["z"]["auc"] is None
@@ -95,8 +98,8 @@ def test_the_picture_of_bags():
     roc, scores = build_figure(BAG_TRUTH, bag_predictions()).axes
     assert roc.get_xscale() == "log"
     assert roc.get_legend().texts[0].get_text() == " yes: 0.500"
-    assert scores.lines[0].get_ydata() == pytest.approx([0.5, -0.1])
-    assert scores.lines[1].get_ydata() == pytest.approx([0.7, 0.3])
+    assert scores.lines[0].get_ydata() == pytest.approx([0, -0.6])
+    assert scores.lines[1].get_ydata() == pytest.approx([0.2, -0.2])
 
 
 def test_validation_data_picks_the_epoch(cli, grade_table, tmp_path):

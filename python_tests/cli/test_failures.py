@@ -65,7 +65,7 @@ def here(tmp_path, monkeypatch, grade_table, grade_model, bag_table, bag_model):
         ("predict absent grades.csv", "absent"),
         ("predict grades.safetensors bags.csv --out old", "bags.csv: no column 'a'"),
         ("predict grades.safetensors .", "takes a table"),
-        ("predict grades.safetensors grades.csv --witnesses old", "only a model of bags"),
+        ("predict grades.safetensors grades.csv --witnesses old", "only a convmpt model"),
         ("predict grades.safetensors grades.csv --out grades.safetensors", "is an input"),
         ("predict bags.safetensors bags.csv --out old --witnesses old", "both --out and --wit"),
         ("evaluate grades.safetensors grades.csv --label a", "is a feature of the model"),
