@@ -1,15 +1,17 @@
 """Compiles every CUDA source, and prints each kernel's registers, shared memory and occupancy.
 
 Run it as `python -m tools.kernel_resources`, with nvcc, cuobjdump and nvdisasm on PATH. It needs no
-GPU. It fails if a kernel spills registers, or if the half-precision product lacks tensor-core
-instructions on an architecture that has them.
+GPU. It fails if a kernel spills registers or has a floating-point atomic, or if a product has other
+tensor-core instructions than it should.
 """
 
 import argparse
+import itertools
 import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,6 +42,11 @@ ARCHS = {
     100: Multiprocessor(228 * 1024, 64),
     120: Multiprocessor(100 * 1024, 48),
 }
+TENSOR_INSTRUCTIONS = {
+    "float": "HMMA.1688.F32.TF32",
+    "__half": "HMMA.16816.F32",
+    "__nv_bfloat16": "HMMA.16816.F32.BF16",
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,21 @@ class Kernel:
     name: str
     registers: int
     spilled_bytes: int
-    tensor_instructions: int
+    instructions: list[str]
+
+    def tensor_instructions(self) -> list[str]:
+        return [name for name in self.instructions if name.startswith("HMMA.")]
+
+    def faults(self, arch: int) -> Iterator[str]:
+        if self.spilled_bytes:
+            yield "spills registers"
+        # Half precision has its atomics as loops of compare-and-swap.
+        if any(re.match(r"(RED|ATOM).*\.(B?F16|F32|F64|CAS)", name) for name in self.instructions):
+            yield "has a floating-point atomic"
+        product = re.match(r"multiply_and_pool<(\w+),.*,true,", self.name)
+        expected = {TENSOR_INSTRUCTIONS[product[1]]} if product and arch >= 80 else set()
+        if (found := set(self.tensor_instructions())) != expected:
+            yield f"has the tensor-core instructions {sorted(found)}, and not {sorted(expected)}"
 
 
 def output_of(*command: object) -> str:
@@ -55,12 +76,6 @@ def output_of(*command: object) -> str:
     if done.returncode:
         raise SystemExit(done.stdout + done.stderr)
     return done.stdout + done.stderr
-
-
-def short_name(symbol: str) -> str:
-    return re.sub(
-        r"(\w+|\(anonymous namespace\))::", "", output_of("c++filt", "-p", symbol)
-    ).strip()
 
 
 def compile_kernels(source: Path, arch: int) -> list[Kernel]:
@@ -74,11 +89,32 @@ def compile_kernels(source: Path, arch: int) -> list[Kernel]:
         )
         entries = re.findall(entry, log, re.DOTALL)
         functions = output_of("cuobjdump", "-sass", cubin).split("Function : ") if entries else []
-    products = {code.split()[0]: code.count(" HMMA.") for code in functions[1:]}
+    instruction = r"\*/ +(?:@!?\w+ )?([A-Z][\w.]*)"
+    instructions = {code.split()[0]: re.findall(instruction, code) for code in functions[1:]}
     return [
-        Kernel(short_name(symbol), int(registers), int(spilled), products[symbol])
+        Kernel(device.short_name(symbol), int(registers), int(spilled), instructions[symbol])
         for symbol, spilled, registers in entries
     ]
+
+
+def call_every_kernel(dtype: torch.dtype) -> Iterator[object]:
+    """Yields after each op."""
+    for size in (2048, 4097):
+        scores, ranks = torch.ones(size, dtype=dtype), torch.zeros(size).long()
+        yield ox.adjacent_rank_hinge(scores, ranks, 2)
+        yield ox.cnnpor_loss(scores[:, None], scores, ranks)
+        yield ox.pos_at_top_loss(scores, ranks, top_k=1 if size == 2048 else size)
+    x = torch.ones(1, 8, dtype=dtype, requires_grad=True)
+    for (filters, k), tf32 in itertools.product([(1, 1), (65, 1), (1, 16)], [False, True]):
+        weight = torch.ones(filters, 8, dtype=dtype)
+        yield ox.bag_topk_conv(x[None], weight, k=k, allow_tf32=tf32)
+    weight = torch.ones(1, 8, 2, dtype=dtype, requires_grad=True)
+    layouts = {"lengths": torch.tensor([1] + [0] * 2048)}, {"batch": torch.tensor([0])}
+    for layout in layouts:
+        yield (values := ox.bag_max_conv(x, weight, **layout))
+        yield values.sum().backward()
+    yield torch.ops.ordinal_ext.mask_rows(torch.tensor([[True]]))
+    yield torch.ops.ordinal_ext.batch_rows(torch.tensor([0]), 1)
 
 
 def planned_launches(arch: int) -> dict[str, device.Launch]:
@@ -88,29 +124,13 @@ def planned_launches(arch: int) -> dict[str, device.Launch]:
         shared_per_multiprocessor=ARCHS[arch].shared_bytes,
         reserved_shared_per_block=ARCHS[arch].reserved_bytes,
     )
-    launches = []
     with device.emulated(gpu):
-        for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16):
-            for size in (2048, 4097):
-                scores, ranks = torch.ones(size, dtype=dtype), torch.zeros(size).long()
-                ox.adjacent_rank_hinge(scores, ranks, 2)
-                launches += device.launches()
-                ox.cnnpor_loss(scores[:, None], scores, ranks)
-                launches += device.launches()
-                ox.pos_at_top_loss(scores, ranks, top_k=1 if size == 2048 else size)
-                launches += device.launches()
-            x, weight = (torch.ones(1, 1, dtype=dtype, requires_grad=True) for _ in range(2))
-            values = ox.bag_max_conv(x, weight, lengths=torch.tensor([1] + [0] * 2048))
-            launches += device.launches()
-            values.sum().backward()
-            launches += device.launches()
-        torch.ops.ordinal_ext.mask_rows(torch.tensor([[True]]))
-        launches += device.launches()
-        torch.ops.ordinal_ext.batch_rows(torch.tensor([0]), 1)
-        launches += device.launches()
-    symbols = map(str.split, output_of("nm", "--defined-only", device.library()._name).splitlines())
-    symbol_at = {int(offset, 16): symbol for offset, _, symbol in symbols}
-    return {short_name(symbol_at[launch.offset]): launch for launch in launches}
+        return {
+            device.kernel_name(launch): launch
+            for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+            for _ in call_every_kernel(dtype)
+            for launch in device.launches()
+        }
 
 
 def resident_blocks(kernel: Kernel, launch: device.Launch, limits: Multiprocessor) -> int:
@@ -131,33 +151,16 @@ def report(arch: int) -> list[str]:
     launches = planned_launches(arch)
     faults = [f"{name} was not compiled" for name in launches.keys() - {k.name for k in kernels}]
 
-    row = "{:36}{:>10}{:>9}{:>9}{:>10}{:>11}{:>11}{:>6}".format
-    print(
-        row(
-            f"sm_{arch}",
-            "registers",
-            "spilled",
-            "threads",
-            "shared B",
-            "blocks/SM",
-            "occupancy",
-            "HMMA",
-        )
-    )
+    row = "{:68}{:>10}{:>9}{:>9}{:>10}{:>11}{:>11}{:>6}".format
+    columns = "registers", "spilled", "threads", "shared B", "blocks/SM", "occupancy", "HMMA"
+    print(row(f"sm_{arch}", *columns))
     for kernel in kernels:
         launch = launches[kernel.name]
         blocks = resident_blocks(kernel, launch, ARCHS[arch])
         occupancy = f"{blocks * launch.threads / 32 / ARCHS[arch].warps:.0%}"
         usage = kernel.registers, kernel.spilled_bytes, launch.threads, launch.shared_bytes
-        print(row(kernel.name, *usage, blocks, occupancy, kernel.tensor_instructions))
-        if kernel.spilled_bytes:
-            faults.append(f"{kernel.name} spills registers")
-        if (
-            arch >= 80
-            and kernel.name.startswith("multiply_and_pool<__")
-            and not kernel.tensor_instructions
-        ):
-            faults.append(f"{kernel.name} has no tensor-core instructions")
+        print(row(kernel.name, *usage, blocks, occupancy, len(kernel.tensor_instructions())))
+        faults += [f"{kernel.name} {fault}" for fault in kernel.faults(arch)]
     print()
     return [f"sm_{arch}: {fault}" for fault in faults]
 

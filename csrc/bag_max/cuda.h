@@ -1,3 +1,4 @@
+// These only queue kernels. Bad offsets or lengths trip a device-side assertion.
 #pragma once
 
 #include "bag_max/params.h"
@@ -5,8 +6,13 @@
 
 namespace ordinal_ext::cuda {
 
-// These only queue kernels. Bad offsets or lengths trip a device-side assertion.
+// Writes what `ForwardParams::table` describes, and nothing else.
+void write_bag_table(const bag_max::Problem& problem, int64_t* table, const Context& context);
+
+// The bags must come from `Bags::use_table`, unless `params.table` is there to be written.
 void run_bag_max(const bag_max::ForwardParams& params, const Context& context);
+
+// The bags must come from `Bags::use_table`.
 void run_bag_max(const bag_max::BackwardParams& params, const Context& context);
 
 }  // namespace ordinal_ext::cuda

@@ -39,6 +39,12 @@ struct Bags {
   OX_HOST_DEVICE int64_t total_rows() const {
     return layout == Layout::Padded ? count * rows : rows;
   }
+
+  // Describes the same bags by their `ForwardParams::table`.
+  void use_table(const int64_t* table) {
+    if (layout != Layout::Padded) layout = Layout::Holes, offsets = {table};
+    lengths = {table + count + 1};
+  }
 };
 
 // Window i of a bag covers its rows i - padding .. i - padding + window; rows outside it are zeros.

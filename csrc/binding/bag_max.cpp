@@ -51,9 +51,7 @@ void read_table(const Tensor& table, const Tensor& x, bag_max::Bags& bags,
   const bool padded = x.dim() == 3;
   bags.layout = padded ? Layout::Padded : Layout::Holes;
   bags.count = padded ? x.size(0) : std::max<int64_t>(table.numel() / 2 - 1, 0);
-  const int64_t* entries = int64_array(table, "table", {2, bags.count + 1}, x, kept);
-  if (!padded) bags.offsets = {entries};
-  bags.lengths = {entries + bags.count + 1};
+  bags.use_table(int64_array(table, "table", {2, bags.count + 1}, x, kept));
 }
 
 bag_max::Bags describe_bags(const BagMaxInputs& given, std::vector<Tensor>& kept) {

@@ -44,7 +44,7 @@ struct BagMaxBackwardCall {
   std::tuple<Tensor, Tensor, Tensor> outputs;  // the gradients of x, weight and bias
 };
 
-// The four ops, for a back end with a static `run(given, params)` for each kind of parameters.
+// The four ops, for a back end with a static `run(given, call)` for each kind of call.
 template <class Backend>
 class BagMaxOps {
  public:
@@ -62,7 +62,7 @@ class BagMaxOps {
   template <class Call, class... Arguments>
   static Triple run(const BagMaxInputs& given, const Arguments&... arguments) {
     Call call(given, arguments...);
-    Backend::run(given, call.params);
+    Backend::run(given, call);
     return call.outputs;
   }
 

@@ -29,11 +29,11 @@ struct LossesOnCpu {
 };
 
 struct BagsOnCpu {
-  static void run(const BagMaxInputs&, const bag_max::ForwardParams& params) {
-    bag_max::forward_on_cpu(params, torch_threads());
+  static void run(const BagMaxInputs&, const BagMaxCall& call) {
+    bag_max::forward_on_cpu(call.params, torch_threads());
   }
-  static void run(const BagMaxInputs&, const bag_max::BackwardParams& params) {
-    bag_max::backward_on_cpu(params, torch_threads());
+  static void run(const BagMaxInputs&, const BagMaxBackwardCall& call) {
+    bag_max::backward_on_cpu(call.params, torch_threads());
   }
 };
 

@@ -29,38 +29,15 @@ class DeviceCall {
 
   const cuda::Context& context() const { return context_; }
 
-  // Offsets and lengths that are on the host get the host's checks, and its catchable errors.
-  void upload(const BagMaxInputs& given, bag_max::Bags& bags) {
-    const bool host_offsets = given.offsets && is_on_host(*given.offsets);
-    const bool host_lengths = given.lengths && is_on_host(*given.lengths);
-    if (!host_offsets && !host_lengths) return;
-    OX_CHECK(!is_capturing(), host_offsets ? "offsets" : "lengths",
-             " is on cpu, but while a CUDA graph is captured it must be on ", device_name(input_));
-    if (host_offsets == given.offsets.has_value() && host_lengths == given.lengths.has_value()) {
-      bag_max::Bags on_host = bags;
-      on_host.order = nullptr;
-      bag_max::locate_bags(on_host);
-    }
-    if (host_offsets) upload(bags.offsets, bags.count + 1);
-    if (host_lengths) upload(bags.lengths, bags.count);
+  bool is_capturing() const {
+    cudaStreamCaptureStatus status;
+    cuda::check(cudaStreamIsCapturing(context_.stream, &status), "querying the stream");
+    return status != cudaStreamCaptureStatusNone;
   }
 
  private:
   Tensor& new_workspace(int64_t bytes) {
     return workspace_.emplace_back(allocate(input_, {bytes}, ScalarType::Byte));
-  }
-
-  void upload(IntArray& array, int64_t count) {
-    if (count == 0) return;
-    Tensor& bytes = new_workspace(count * (array.type == IntType::Int32 ? 4 : 8));
-    copy_from_host(bytes, array.data);
-    array.data = bytes.const_data_ptr();
-  }
-
-  bool is_capturing() const {
-    cudaStreamCaptureStatus status;
-    cuda::check(cudaStreamIsCapturing(context_.stream, &status), "querying the stream");
-    return status != cudaStreamCaptureStatusNone;
   }
 
   const Tensor& input_;
@@ -77,12 +54,48 @@ struct LossesOnCuda {
   }
 };
 
+// Offsets and lengths that are on the host are tabulated there, which gives them the host's checks
+// and its catchable errors. Returns whether they were; if so, `bags` now use `table`.
+bool upload_table(const BagMaxInputs& given, const DeviceCall& device, Tensor& table,
+                  bag_max::Bags& bags) {
+  const bool host_offsets = given.offsets && is_on_host(*given.offsets);
+  const bool host_lengths = given.lengths && is_on_host(*given.lengths);
+  if (!host_offsets && !host_lengths) return false;
+  OX_CHECK(host_offsets == given.offsets.has_value() && host_lengths == given.lengths.has_value(),
+           "offsets and lengths must be on the same device");
+  OX_CHECK(!device.is_capturing(), host_offsets ? "offsets" : "lengths",
+           " is on cpu, but while a CUDA graph is captured it must be on ", device_name(given.x));
+  bag_max::Bags on_host = bags;
+  on_host.order = nullptr;  // which is on the device
+  std::vector<int64_t> entries(table.numel());
+  bag_max::write_table(on_host, bag_max::locate_bags(on_host), entries.data());
+  copy_from_host(table, entries);
+  bags.use_table(static_cast<const int64_t*>(table.const_data_ptr()));
+  return true;
+}
+
 struct BagsOnCuda {
-  template <class Params>
-  static void run(const BagMaxInputs& given, Params& params) {
+  static void run(const BagMaxInputs& given, BagMaxCall& call) {
     DeviceCall device(given.x);
-    device.upload(given, params.bags);
-    cuda::run_bag_max(params, device.context());
+    if (upload_table(given, device, std::get<2>(call.outputs), call.params.bags)) {
+      call.params.table = nullptr;
+    }
+    cuda::run_bag_max(call.params, device.context());
+  }
+
+  static void run(const BagMaxInputs& given, BagMaxBackwardCall& call) {
+    DeviceCall device(given.x);
+    bag_max::Bags& bags = call.params.bags;
+    if (!given.table) {  // as in a stored program's `bag_max_backward`
+      Tensor& table =
+          call.inputs.emplace_back(allocate(given.x, {2, bags.count + 1}, ScalarType::Long));
+      if (!upload_table(given, device, table, bags)) {
+        auto* entries = static_cast<int64_t*>(table.mutable_data_ptr());
+        cuda::write_bag_table(call.params, entries, device.context());
+        bags.use_table(entries);
+      }
+    }
+    cuda::run_bag_max(call.params, device.context());
   }
 };
 

@@ -4,7 +4,7 @@
 #include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/ops.h>
 
-#include <cstring>
+#include <algorithm>
 
 #include "binding/tensors.h"
 #include "common/cuda/context.h"
@@ -23,12 +23,12 @@ inline bool is_on_host(const Tensor& tensor) { return tensor.is_cpu(); }
 
 // Queues a copy from `source`, which may change as soon as this returns. Only a copy from pinned
 // memory never waits for the device, and torch keeps that memory until the copy is done.
-inline void copy_from_host(Tensor& bytes, const void* source) {
+inline void copy_from_host(Tensor& destination, const std::vector<int64_t>& source) {
   const Tensor pinned = torch::stable::empty(
-      bytes.sizes(), ScalarType::Byte, std::nullopt,
+      destination.sizes(), ScalarType::Long, std::nullopt,
       torch::stable::Device(torch::headeronly::DeviceType::CPU), /*pin_memory=*/true);
-  std::memcpy(pinned.mutable_data_ptr(), source, bytes.numel());
-  torch::stable::copy_(bytes, pinned, /*non_blocking=*/true);
+  std::copy(source.begin(), source.end(), static_cast<int64_t*>(pinned.mutable_data_ptr()));
+  torch::stable::copy_(destination, pinned, /*non_blocking=*/true);
 }
 
 }  // namespace ordinal_ext::binding

@@ -26,6 +26,11 @@ endif
 $(BUILD)/emulator.so: $(OBJECTS)
 	$(CXX) $(CXXFLAGS) -shared $^ -o $@ -L$(TORCH)/lib -ltorch_cpu
 
+# One of the sweep's variants, from $(BUILD)/variant-*.cu, with an emulator of its own.
+$(BUILD)/variant-%.so: $(BUILD)/variant-%.cu $(filter $(BUILD)/runtime/% %/prepare.cu.o %/finish.cu.o,$(OBJECTS))
+	$(CXX) $(CPPFLAGS) -I../.. $(CXXFLAGS) $(KERNEL_FLAGS) -x c++ -c $< -o $@.o
+	$(CXX) $(CXXFLAGS) -shared $@.o $(filter %.o,$^) -o $@ -L$(TORCH)/lib -ltorch_cpu
+
 $(BUILD)/%.cu.o: %.cu Makefile
 	@mkdir -p $(@D)
 	$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(KERNEL_FLAGS) -x c++ -c $< -o $@

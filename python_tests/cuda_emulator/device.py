@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import functools
 import os
+import re
 import subprocess
 import threading
 import warnings
@@ -29,6 +30,9 @@ OPS = (
 )
 # `make test-sanitized` preloads ASan, which takes the place of the emulator's own memory checks.
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
+BUILD = (
+    HERE.parents[1] / "build/emulator" / f"{'asan' if SANITIZED else 'checked'}-{torch.__version__}"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,15 @@ class Launch(ctypes.Structure):
     _fields_ = [(name, ctypes.c_uint64) for name in ("offset", "blocks", "threads", "shared_bytes")]
 
 
+class Counts(ctypes.Structure):
+    """Mirrors `Counts` in runtime/emulator.h."""
+
+    _fields_ = [
+        (name, ctypes.c_uint64)
+        for name in ("allocations", "shared_accesses", "input_accesses", "tf32_products")
+    ]
+
+
 GPUS = {
     "sm_75": Gpu(3, 64 * 1024, 0, tensor_cores=False),
     "sm_86": Gpu(1, 100 * 1024),
@@ -60,32 +73,35 @@ GPUS = {
 _one_op_at_a_time = threading.Lock()
 
 
+def make(name, *variables):
+    """Builds the Makefile's library of this name, and returns its path."""
+    jobs = os.environ.get("MAX_JOBS", os.cpu_count())
+    variables += (f"BUILD={BUILD}", f"TORCH={torch.__path__[0]}", f"SANITIZE={SANITIZED:d}")
+    environment = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "MAKEFLAGS")}
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with FileLock(BUILD / "lock"):
+        command = ["make", "-s", f"-j{jobs}", *variables, BUILD / name]
+        subprocess.run(command, cwd=HERE, env=environment, check=True)
+    return str(BUILD / name)
+
+
 @functools.cache
 def library():
-    name = f"{'sanitized' if SANITIZED else 'checked'}-{torch.__version__}"
-    build = HERE.parents[1] / "build" / "emulator" / name
-    build.mkdir(parents=True, exist_ok=True)
-    jobs = os.environ.get("MAX_JOBS", os.cpu_count())
-    variables = [f"BUILD={build}", f"TORCH={torch.__path__[0]}", f"SANITIZE={SANITIZED:d}"]
-    environment = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "MAKEFLAGS")}
-    with FileLock(build / "lock"):
-        subprocess.run(
-            ["make", "-s", f"-j{jobs}", *variables], cwd=HERE, env=environment, check=True
-        )
-
+    path = make("emulator.so")
     for op in OPS:
         schema = str(getattr(torch.ops.ordinal_ext, op).default._schema)
         torch.library.define(f"ordinal_ext_emulated::{op}", schema[schema.index("(") :])
-    loaded = ctypes.CDLL(str(build / "emulator.so"))
+    loaded = ctypes.CDLL(path)
     loaded.emulator_outputs_are_set.restype = ctypes.c_bool
+    loaded.emulator_counts.restype = Counts
     loaded.emulator_get_launch.restype = ctypes.c_bool
     loaded.emulator_run_fault.restype = ctypes.c_char_p
     return loaded
 
 
-def begin_op(gpu):
+def begin_op(gpu, loaded=None):
     fields = dataclasses.astuple(gpu)
-    library().emulator_begin_op((ctypes.c_int * len(fields))(*fields))
+    (loaded or library()).emulator_begin_op((ctypes.c_int * len(fields))(*fields))
 
 
 @contextlib.contextmanager
@@ -107,6 +123,27 @@ def launches():
     ):
         found.append(launch)
     return found
+
+
+def short_name(symbol):
+    """A kernel's name and template arguments, with no namespaces or spaces."""
+    name = subprocess.check_output(["c++filt", "-p", symbol], text=True)
+    return re.sub(r"(\w+|\(anonymous namespace\))::|\s", "", name)
+
+
+@functools.cache
+def _symbols():
+    lines = subprocess.check_output(["nm", "--defined-only", library()._name], text=True)
+    return {int(offset, 16): symbol for offset, _, symbol in map(str.split, lines.splitlines())}
+
+
+def kernel_name(launch):
+    return short_name(_symbols()[launch.offset])
+
+
+def counts():
+    """What the last op did. The build for ASan counts no accesses."""
+    return library().emulator_counts()
 
 
 def _run(op, gpu, *args):

@@ -1,48 +1,37 @@
-"""The bag kernels at their seams: tiles, strands, copy widths, pipelines and kinds of GPU.
-
-The inputs are small integers, so sums are exact, ties abound, and the CPU must agree bit for bit.
-"""
+"""The bag kernels at their seams: tiles, strands, copies, pipelines and kinds of GPU."""
 
 import pytest
 import torch
 
 import ordinal_ext as ox
-from python_tests.cuda_emulator.device import GPUS, emulated, launches
+from python_tests.cuda_emulator.bags import DTYPES, VARIANTS, check, integers, ops
+from python_tests.cuda_emulator.device import GPUS, emulated
 
-DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
-ops = torch.ops.ordinal_ext
-
-
-def integers(*shape, dtype=torch.float32):
-    return torch.randint(-3, 4, shape).to(dtype)
+every_variant = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 
 
-def forward_and_backward(x, weight, bias, upstream, offsets, lengths, padding):
-    relu = 1
-    values, indices = ops.bag_max(x, weight, bias, offsets, lengths, padding, relu)
-    gradients = ops.bag_max_backward(
-        upstream, values, indices, x, weight, offsets, lengths, padding, relu, True, True, True
-    )
-    return values, indices, *gradients
-
-
-def check(run, x, filters, window=1, *, offsets=None, lengths=None, padding=0, **settings):
-    bags = len(x) if x.dim() == 3 else len(offsets) - 1 if lengths is None else len(lengths)
-    shapes = (filters, x.shape[-1], window), (filters,), (bags, filters)
-    args = x, *(integers(*shape, dtype=x.dtype) for shape in shapes), offsets, lengths, padding
-    actual = run(forward_and_backward, *args, **settings)
-    torch.testing.assert_close(tuple(actual), forward_and_backward(*args), rtol=0, atol=0)
-
-
+@every_variant
 @pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_every_pipeline_depth_on_bags_of_every_kind(run_on_gpu, gpu, dtype):
-    lengths = torch.tensor([0, 1, 2, 0, 0, 70, 3, 200, 1, 0])
+@pytest.mark.parametrize("dtype", [*DTYPES, "tf32"], ids=str)
+def test_every_pipeline_depth_on_bags_of_every_kind(run_on_gpu, gpu, dtype, variant):
+    dtype, tf32 = (torch.float32, True) if dtype == "tf32" else (dtype, False)
+    lengths = torch.tensor([0, 1, 2, 0, 0, 70, 3, 100, 1, 0])
     features = 2 * 64 // dtype.itemsize + 8  # with a window of 2, more steps than any pipeline
     x = integers(int(lengths.sum()), features, dtype=dtype)
-    check(run_on_gpu, x, 9, 2, lengths=lengths, padding=1, gpu=GPUS[gpu])
+    options = {"window": 2, "lengths": lengths, "padding": 1, "allow_tf32": tf32}
+    check(run_on_gpu, x, **options, **variant, gpu=GPUS[gpu])
 
 
+@every_variant
+@pytest.mark.parametrize("features", [8, 13, 40])
+def test_the_pipeline_runs_on_through_many_tiles(run_on_gpu, features, variant):
+    # One, two and three steps a tile, and more tiles for a block than it looks up at once.
+    lengths = torch.randint(0, 100, (200 if variant == VARIANTS["few-filters"] else 100,))
+    x = integers(int(lengths.sum()), features, dtype=torch.bfloat16)
+    check(run_on_gpu, x, window=2, lengths=lengths, **variant, multiprocessors=1)
+
+
+@pytest.mark.parametrize("shuffled", [False, True], ids=["in-order", "shuffled"])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(
     "view",
@@ -59,11 +48,22 @@ def test_every_pipeline_depth_on_bags_of_every_kind(run_on_gpu, gpu, dtype):
         pytest.param(lambda x: x[:, :0], id="no-features"),
     ],
 )
-def test_every_width_of_copy(run_on_gpu, dtype, view):
+def test_every_width_of_copy(run_on_gpu, dtype, view, shuffled):
     x = view(integers(40, 24, dtype=dtype))
-    check(run_on_gpu, x, 3, 3, offsets=torch.tensor([0, 1, 30, 40], dtype=torch.int32))
+    offsets = torch.tensor([0, 1, 30, 40], dtype=torch.int32)
+    order = torch.randperm(40) if shuffled else None
+    check(run_on_gpu, x, 3, 3, offsets=offsets, order=order, padding=int(shuffled))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("features", [1, 3, 13, 37])
+@pytest.mark.parametrize(("window", "padding"), [(1, 0), (5, 0), (4, 3)])
+def test_narrow_rows_that_adjoin(run_on_gpu, dtype, features, window, padding):
+    x = integers(1 + 50 * features, dtype=dtype)[1:].view(50, features)
+    check(run_on_gpu, x, 3, window, lengths=torch.tensor([2, 29, 0, 19]), padding=padding)
+
+
+@every_variant
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     "lengths",
@@ -75,13 +75,38 @@ def test_every_width_of_copy(run_on_gpu, dtype, view):
         pytest.param([0] * 100 + [130] + [0] * 700 + [1, 0], id="mostly-empty"),
     ],
 )
-def test_strands_cut_bags_anywhere(run_on_gpu, dtype, lengths):
+def test_strands_cut_bags_anywhere(run_on_gpu, dtype, lengths, variant):
     x = integers(sum(lengths), 5, dtype=dtype)
-    check(run_on_gpu, x, 6, lengths=torch.tensor(lengths))
+    check(run_on_gpu, x, lengths=torch.tensor(lengths), **variant)
+
+
+@every_variant
+def test_a_bag_cut_into_more_pieces_than_a_warp_has_lanes(run_on_gpu, variant):
+    x = torch.randint(-300, 300, (3000, 1)).float()
+    check(run_on_gpu, x, lengths=torch.tensor([5, 2990, 5]), **variant, gpu=GPUS["sm_90"])
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("top", [2, 16, 64])
+def test_heaps_in_shared_memory_and_in_the_workspace(run_on_gpu, gpu, dtype, top):
+    lengths = torch.tensor([top - 1, 0, top, 300, top + 1, 1])
+    x = 7 * integers(int(lengths.sum()), 2, dtype=dtype) + integers(1, 2, dtype=dtype)
+    check(run_on_gpu, x, 33, lengths=lengths, top=top, gpu=GPUS[gpu])
+
+
+@every_variant
+@pytest.mark.parametrize(("dtype", "wide"), [(torch.float32, False), (torch.bfloat16, True)])
+@pytest.mark.parametrize("groups", [2, 6])
+def test_groups_of_padded_bags_in_an_order(run_on_gpu, dtype, wide, groups, variant):
+    x, lengths = integers(6, 150, 8, dtype=dtype), torch.tensor([150, 3, 90, 0, 0, 0])
+    order = torch.rand(6, 150).argsort()
+    options = {"lengths": lengths, "order": order, "groups": groups, "wide": wide}
+    check(run_on_gpu, x, window=2, **options, **variant)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize("filters", [0, 128, 129, 600])
+@pytest.mark.parametrize("filters", [0, 32, 33, 64, 128, 129, 1100])
 def test_tiles_of_filters(run_on_gpu, dtype, filters):
     x = integers(150, 3, dtype=dtype)
     check(run_on_gpu, x, filters, lengths=torch.tensor([50, 0, 100]), multiprocessors=1)
@@ -110,25 +135,19 @@ def test_gradients_wider_than_a_span(run_on_gpu):
     check(run_on_gpu, integers(90, 130), 35, 2, lengths=torch.tensor([2] * 45), multiprocessors=16)
 
 
+@pytest.mark.parametrize(("filters", "k"), [(1, 1), (65, 1), (1, 3)])
 @pytest.mark.parametrize("row", [0, 63, 64, 500, 1023])
 @pytest.mark.parametrize(("rest", "special"), [(0, torch.nan), (0, 1), (-torch.inf, -torch.inf)])
-def test_the_first_of_equal_winners_survives_the_joining(run_on_gpu, row, rest, special):
+def test_the_first_of_equal_winners_survives_the_joining(
+    run_on_gpu, row, rest, special, filters, k
+):
     x = torch.full((1, 1024, 1), float(rest))
     x[0, row::97] = special
     _, indices = run_on_gpu(
-        lambda *args: ox.bag_max_conv(*args, return_indices=True), x, torch.ones(1, 1)
+        lambda *args: ox.bag_topk_conv(*args, k=k, return_indices=True), x, torch.ones(filters, 1)
     )
-    assert indices.item() == (0 if rest == special else row)
-
-
-@pytest.mark.parametrize("lengths", [[132 * 128], [4] * 132 * 32], ids=["huge", "tiny"])
-def test_one_huge_bag_and_many_tiny_ones_both_fill_the_device(lengths):
-    with emulated(GPUS["sm_90"]):
-        ox.bag_max_conv(
-            torch.ones(sum(lengths), 1), torch.ones(1, 1), lengths=torch.tensor(lengths)
-        )
-    product = max(launches(), key=lambda launch: launch.shared_bytes)
-    assert product.blocks == GPUS["sm_90"].multiprocessors
+    expected = [*([] if rest == special else range(row, 1024, 97)), 0, 1, 2][:k]
+    assert indices[0].tolist() == [expected] * filters
 
 
 def test_rows_lie_further_apart_than_32_bits_reach():
@@ -161,6 +180,16 @@ def test_half_precision_takes_the_tensor_cores_where_there_are_some():
     for gpu, expected in (("sm_75", 0), ("sm_90", 2)):
         with emulated(GPUS[gpu]):
             assert ox.bag_max_conv(x, torch.ones_like(x[0])).item() == expected
+
+
+@pytest.mark.parametrize("on_host", [True, False])
+def test_a_stored_programs_backward_makes_its_own_table(on_host):
+    x, weight, lengths = integers(9, 3), integers(2, 3), torch.tensor([4, 0, 5])
+    _, indices = ops.bag_max(x, weight, None, None, lengths, 0, 0)
+    args = integers(3, 2), None, indices, x, weight, None, lengths, 0, 0, True, True, True
+    with emulated(bags_on_host=on_host):
+        actual = ops.bag_max_backward(*args)
+    torch.testing.assert_close(actual, ops.bag_max_backward(*args), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -65,13 +65,15 @@ def test_a_fault_is_caught_in_every_order_of_threads(fault):
 
 def step():
     """Passes every barrier of the real kernels."""
-    x, weight = torch.randn(9, 70, 40), torch.randn(128, 40, requires_grad=True)
+    x = torch.randn(9, 70, 40, requires_grad=True)
+    weight = torch.randn(128, 40, requires_grad=True)
     lengths = torch.tensor([70] * 9 + [0] * 99)
     with device.emulated(multiprocessors=1):
         values = ox.bag_max_conv(x.flatten(0, 1), weight, lengths=lengths)
         ox.adjacent_rank_hinge(values[0], torch.arange(128) % 3, 3).backward()
         ox.cnnpor_loss(x[0, :, :3], x[0, :, 3], torch.arange(70) % 3)
-        ox.pos_at_top_loss(x[0, :, :3], x[1, :, :3])
+        # With two rows of threads, one reduction writes where the last one left its results.
+        ox.pos_at_top_loss(torch.randn(6, 400), torch.randn(6, 400))
 
 
 @pytest.mark.skipif(device.SANITIZED, reason="this build leaves memory to ASan")

@@ -1,16 +1,17 @@
 #include "bag_max/cuda.h"
 #include "bag_max/cuda/grad_filters.cuh"
 #include "bag_max/cuda/grad_rows.cuh"
+#include "bag_max/cuda/prepare.cuh"
 
 namespace ordinal_ext::cuda {
 
 void run_bag_max(const BackwardParams& params, const Context& context) {
-  const BagTable table = build_bag_table(params, context);
+  check_depth(params);
   with_element_type(params.dtype, [&](auto zero) {
     using T = decltype(zero);
-    if (params.grad_x) run_row_gradients<T>(params, table, context);
+    if (params.grad_x) run_row_gradients<T, RowGradient<T>>(params, context);
     if (params.filters > 0 && (params.grad_weight || params.grad_bias)) {
-      run_filter_gradients<T>(params, table, context);
+      run_filter_gradients<T, FilterGradient<T>>(params, context);
     }
   });
 }

@@ -1,41 +1,54 @@
-// A checked table of the bags, built on the device, which makes every layout look alike.
+// Where the kernels find a bag's rows. With the bags in a table, every layout looks alike.
 #pragma once
 
 #include "bag_max/params.h"
-#include "common/cuda/context.h"
-#include "common/cuda/search.cuh"
+#include "common/cuda/launch.cuh"
 
 namespace ordinal_ext::cuda {
 
+using bag_max::Bags;
 using bag_max::Layout;
 using bag_max::Problem;
 
-struct BagEntry {
-  int64_t first_window;  // counting the windows of all bags end to end
-  int64_t first_row;     // counting the rows of a padded batch end to end
-  int64_t length;
-};
+// These need `Bags::use_table`. Rows are counted as in the table: a padded batch end to end.
+__device__ __forceinline__ int64_t first_row_of(const Bags& bags, int64_t bag) {
+  if (bags.layout == Layout::Padded) return bag * bags.rows;
+  return static_cast<const int64_t*>(bags.offsets.data)[bag];
+}
 
-// Where a window's rows are in `x`. Its tap t is the row at `offset + t * row_stride`, if `has(t)`,
-// and else zeros.
-struct alignas(16) Window {
-  int64_t offset;
-  int first_tap;
-  int end_tap;
+__device__ __forceinline__ int64_t length_of(const Bags& bags, int64_t bag) {
+  return static_cast<const int64_t*>(bags.lengths.data)[bag];
+}
 
-  __device__ __forceinline__ bool has(int tap) const { return first_tap <= tap && tap < end_tap; }
-};
+// `order`, and the table in a backward pass, come from our own ops and are not checked again. They
+// are only kept from leading outside x.
+__device__ __forceinline__ int64_t at_most(int64_t count, int64_t most) {
+  return static_cast<uint64_t>(count) < static_cast<uint64_t>(most) ? count : most;
+}
+
+__device__ __forceinline__ int64_t ordered_row(const Bags& bags, int64_t position) {
+  return at_most(bags.order[position], bags.rows - 1);
+}
+
+// The offset from x of a bag's row.
+__device__ __forceinline__ int64_t row_offset(const Bags& bags, int64_t bag, int64_t first_row,
+                                              int64_t row) {
+  const int64_t stored = bags.order                      ? ordered_row(bags, first_row + row)
+                         : bags.layout == Layout::Padded ? row
+                                                         : first_row + row;
+  return bag * bags.bag_stride + stored * bags.row_stride;
+}
 
 // A window's elements are ordered by tap, then by feature; an element's place there is its depth.
 struct WindowElement {
-  __device__ __forceinline__ WindowElement(const Problem& problem, int64_t depth) {
-    const bag_max::Bags& bags = problem.bags;
+  static constexpr int kMaxDepth = 1 << 30;  // so that an int has room to step past the end
+
+  __device__ __forceinline__ WindowElement(const Problem& problem, unsigned depth) {
+    const auto features = static_cast<unsigned>(problem.bags.features);
+    const auto window = static_cast<unsigned>(problem.window);
     // A depth past the window's end gets a tap that no window has.
-    tap = static_cast<int>(depth >= bags.features * problem.window ? problem.window
-                           : problem.window == 1                   ? 0
-                                                                   : depth / bags.features);
-    feature = depth - tap * bags.features;
-    offset = tap * bags.row_stride + feature * bags.feature_stride;
+    tap = depth >= features * window ? window : window == 1 ? 0 : depth / features;
+    feature = depth - tap * features;
   }
 
   __device__ __forceinline__ int64_t in_weight(const Problem& problem, int64_t filter) const {
@@ -43,43 +56,7 @@ struct WindowElement {
   }
 
   int tap;
-  int64_t feature;
-  int64_t offset;  // from `Window::offset`
+  int feature;
 };
-
-struct BagTable {
-  const BagEntry* entries;  // one more than there are bags: the last holds the number of windows
-  int64_t count;
-
-  __device__ __forceinline__ int64_t total_windows() const { return entries[count].first_window; }
-
-  // These two find the last bag that starts at or before the given place, searching up from the bag
-  // `known`, which does so too or is -1.
-  __device__ __forceinline__ int64_t bag_at_window(int64_t window, int64_t known) const {
-    const auto started = [&](int64_t bag) { return entries[bag].first_window <= window; };
-    return nearby_partition_point(known + 1, count, started) - 1;
-  }
-
-  __device__ __forceinline__ int64_t bag_at_row(int64_t row, int64_t known) const {
-    const auto started = [&](int64_t bag) { return entries[bag].first_row <= row; };
-    return nearby_partition_point(known + 1, count, started) - 1;
-  }
-
-  __device__ __forceinline__ Window window(const Problem& problem, int64_t bag,
-                                           int64_t index) const {
-    const bag_max::Bags& bags = problem.bags;
-    const int64_t start = bags.layout == Layout::Padded ? bag * bags.bag_stride
-                                                        : entries[bag].first_row * bags.row_stride;
-    const int64_t row = index - problem.padding;
-    return {start + row * bags.row_stride, static_cast<int>(row < 0 ? -row : 0),
-            static_cast<int>(min(entries[bag].length - row, problem.window))};
-  }
-};
-
-__host__ __device__ inline int64_t total_rows(const bag_max::Bags& bags) {
-  return bags.layout == Layout::Padded ? bags.count * bags.rows : bags.rows;
-}
-
-BagTable build_bag_table(const Problem& problem, const Context& context);
 
 }  // namespace ordinal_ext::cuda

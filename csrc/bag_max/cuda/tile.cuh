@@ -1,50 +1,52 @@
 // A tile of the product, as it lies in shared memory.
 #pragma once
 
-#include "common/cuda/launch.cuh"
-#include "common/cuda/numeric.cuh"
+#include <cstdint>
+
+#include "bag_max/cuda/traits.cuh"
 
 namespace ordinal_ext::cuda {
 
-// A tile is kTile windows by kTile filters. Its windows are two strands: runs of consecutive
-// windows, each of which half of the block scans for maxima, a thread to a filter.
-inline constexpr int kTile = 128;
-inline constexpr int kStrands = kBlockThreads / kTile;
-inline constexpr int kStrandRows = kTile / kStrands;
-
-// One step of the product's depth for a tile's windows, or for its filters.
-template <class T>
-struct Slab {
-  static constexpr int kRowBytes = 64;
-  static constexpr int kDepth = kRowBytes / sizeof(T);
-  static constexpr int kChunk = 16 / sizeof(T);
-
-  // A row's 16-byte chunks are permuted so that one chunk of any 8 rows covers all the banks.
-  __device__ __forceinline__ static int index(int row, int depth) {
-    return row * kDepth + (depth ^ (((row >> 1) & 3) * kChunk));
-  }
-
-  __device__ __forceinline__ T* at(int row, int depth) { return &elements[index(row, depth)]; }
-  __device__ __forceinline__ const T* at(int row, int depth) const {
-    return &elements[index(row, depth)];
-  }
-
-  alignas(128) T elements[kTile * kDepth];
+struct alignas(16) Chunk {
+  uint32_t words[4];
 };
 
+// One step of the product's depth is kStepChunks chunks of each window and filter.
+inline constexpr int kStepChunks = 4;
 template <class T>
-struct Stage {
-  Slab<T> windows;
-  Slab<T> filters;
+inline constexpr int kChunkDepth = sizeof(Chunk) / sizeof(T);
+template <class T>
+inline constexpr int kStepDepth = kStepChunks * kChunkDepth<T>;
+
+// A row's chunks are permuted, so that one column of any 8 rows covers all the banks.
+__device__ __forceinline__ int swizzled(int row, int column) {
+  return row * kStepChunks + (column ^ (row >> 1 & 3));
+}
+
+template <class Traits>
+struct alignas(128) Stage {
+  Chunk windows[Traits::kTileWindows * kStepChunks];
+  Chunk filters[Traits::kTileFilters * kStepChunks];
 };
 
-// The responses pass through shared memory a few rows of each strand at a time.
-template <class Real>
-struct Responses {
-  static constexpr int kRows = 128 / sizeof(Real);
-  static constexpr int kPasses = kStrandRows / kRows;
+// What a strand holds of a bag.
+enum class Piece : int16_t {
+  First,  // the bag starts in this strand, and goes on in the next
+  Later,  // the bag started in an earlier strand
+  Whole,
+};
 
-  alignas(16) Real values[kStrands][kRows][kTile + 8];  // padded against bank conflicts
+// kGranuleWindows rows of a tile. If the bag ends first, the remaining rows repeat its last window.
+struct alignas(16) Granule {
+  int64_t bag;
+  int64_t first_row;     // of the bag
+  int64_t row;           // of the bag, at which the first window starts: negative in the padding
+  int rows_left;         // from `row` to the bag's end, capped
+  int16_t windows_left;  // from the first window to the end of the piece, capped
+  Piece piece;
+
+  // Past a strand's end: it has no windows, and reads as zeros.
+  __device__ __forceinline__ static Granule idle() { return {0, 0, 0, -1, 0, Piece::Whole}; }
 };
 
 }  // namespace ordinal_ext::cuda

@@ -7,6 +7,9 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
 
 namespace ordinal_ext::cuda {
 
@@ -17,6 +20,9 @@ inline void check(cudaError_t status, const char* action) {
                            cudaGetErrorString(status));
 }
 
+template <class T>
+using CountOf = std::conditional_t<true, int64_t, T>;
+
 struct Context {
   int device;  // already current
   cudaStream_t stream;
@@ -26,6 +32,14 @@ struct Context {
   template <class T>
   T* allocate(int64_t count) const {
     return static_cast<T*>(allocate_bytes(count * int64_t{sizeof(T)}));
+  }
+
+  // Several arrays in one allocation, each aligned as well as it is.
+  template <class... T>
+  std::tuple<T*...> allocate_together(CountOf<T>... counts) const {
+    const auto padded = [](int64_t bytes) { return (bytes + 255) / 256 * 256; };
+    char* next = allocate<char>((padded(counts * sizeof(T)) + ...));
+    return {reinterpret_cast<T*>(std::exchange(next, next + padded(counts * sizeof(T))))...};
   }
 
   int attribute(cudaDeviceAttr which) const {

@@ -75,6 +75,22 @@ __device__ __forceinline__ void copy_async(void* shared, const void* global, boo
 #endif
 }
 
+// Like `copy_async<16>`, but reads only the first `bytes` and fills up with zeros. It goes through
+// the first-level cache, since it serves for pieces that overlap.
+__device__ __forceinline__ void copy_prefix_async(void* shared, const void* global, int bytes) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)), "r"(bytes));
+#else
+  *static_cast<uint4*>(shared) = bytes == 16 ? *static_cast<const uint4*>(global) : uint4{};
+#pragma unroll 1
+  for (int i = 0; i < bytes % 16; ++i) {
+    static_cast<char*>(shared)[i] = static_cast<const char*>(global)[i];
+  }
+#endif
+}
+
 // Makes a group of the copies that this thread has started since the last call.
 __device__ __forceinline__ void commit_copies() {
 #if __CUDA_ARCH__ >= 800
@@ -101,20 +117,32 @@ __device__ __forceinline__ void load_matrices(uint32_t (&pairs)[4], const void* 
 #endif
 }
 
-// The warp adds a (16 x 16) times b (16 x 8) to c, each spread over its lanes as PTX lays them out.
-template <class Half>
+// A tensor core ignores a float's 13 lowest bits, so they are rounded off first.
+__device__ __forceinline__ uint32_t round_to_tf32(float value) {
+  uint32_t bits = 0;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return bits;
+}
+
+// The warp adds a (16 x k) times b (k x 8) to c, each spread over its lanes as PTX lays them out.
+// k is 16 in half precision, and 8 for floats, which are taken as TF32.
+template <class T>
 __device__ __forceinline__ void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
                                              uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
-#define OX_MMA(TYPE)                                                                  \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
+#define OX_MMA(SHAPE, TYPE)                                                           \
+  asm volatile("mma.sync.aligned." SHAPE ".row.col.f32." TYPE "." TYPE                \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (std::is_same_v<Half, __half>) {
-    OX_MMA("f16");
+  if constexpr (std::is_same_v<T, float>) {
+    OX_MMA("m16n8k8", "tf32");
+  } else if constexpr (std::is_same_v<T, __half>) {
+    OX_MMA("m16n8k16", "f16");
   } else {
-    OX_MMA("bf16");
+    OX_MMA("m16n8k16", "bf16");
   }
 #undef OX_MMA
 #endif

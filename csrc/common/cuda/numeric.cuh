@@ -40,6 +40,22 @@ __device__ __forceinline__ void store(void* array, int64_t i, RealOf<T> value) {
   static_cast<T*>(array)[i] = narrow<T>(value);
 }
 
+// The same, where an access is too rare to be worth a kernel for each type that accumulates in
+// Real.
+template <class Real>
+__device__ __forceinline__ Real load_as(DType dtype, const void* array, int64_t i) {
+  if (sizeof(Real) == 4 && dtype == DType::BFloat16) return load<__nv_bfloat16>(array, i);
+  if (sizeof(Real) == 4 && dtype == DType::Float16) return load<__half>(array, i);
+  return load<Real>(array, i);
+}
+
+template <class Real>
+__device__ __forceinline__ void store_as(DType dtype, void* array, int64_t i, Real value) {
+  if (sizeof(Real) == 4 && dtype == DType::BFloat16) return store<__nv_bfloat16>(array, i, value);
+  if (sizeof(Real) == 4 && dtype == DType::Float16) return store<__half>(array, i, value);
+  store<Real>(array, i, value);
+}
+
 // Elements that move in one aligned access.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount) Vector {

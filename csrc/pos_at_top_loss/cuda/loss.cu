@@ -17,10 +17,9 @@ template <class Real>
 __global__ void __launch_bounds__(kMostBlockThreads, 1)
     pos_at_top_in_one_block(const TopParams params, const TopWorkspace workspace) {
   const TopSteps<Real> steps(params, workspace);
-  // Where there is no barrier, the next step's first reduction serves as one.
+  // Each step's first reduction is the barrier behind the step before it.
   steps.survey();
   steps.summarise(/*from_nominees=*/false);
-  __syncthreads();
   steps.push();
   steps.finish();
 }

@@ -36,7 +36,23 @@ __forceinline__ T min(T a, T b) {
   return b < a ? b : a;
 }
 
+template <class T>
+__forceinline__ T max(T a, T b) {
+  return a < b ? b : a;
+}
+
 __forceinline__ int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+__forceinline__ int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+__forceinline__ unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return static_cast<unsigned>((uint64_t{high} << 32 | low) >> shift % 32);
+}
+
+__forceinline__ float __uint_as_float(unsigned bits) {
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 // Masks are ignored: the emulator requires the whole warp.
 template <class T>
@@ -52,6 +68,11 @@ template <class T>
 __forceinline__ T __shfl_up_sync(unsigned mask, T value, int distance) {
   const int lane = threadIdx.x % emulator::kLanes;
   return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
+}
+
+template <class T>
+__forceinline__ T __shfl_xor_sync(unsigned mask, T value, int bits) {
+  return __shfl_sync(mask, value, threadIdx.x % emulator::kLanes ^ bits);
 }
 
 __forceinline__ unsigned __ballot_sync(unsigned, bool vote) {
@@ -142,7 +163,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
     const Call& call = *static_cast<const Call*>(given);
     std::apply(call.kernel, call.params);
   };
-  emulator::memory::add(&call, sizeof call, emulator::memory::Kind::Input);
+  emulator::memory::add(&call, sizeof call, emulator::memory::Kind::Parameters);
   emulator::run_grid(
       {reinterpret_cast<uintptr_t>(kernel), blocks, threads, config->dynamicSmemBytes}, run, &call);
   emulator::memory::remove(&call);

@@ -34,7 +34,16 @@ struct Site {
   int line;
 };
 
+// Of the current op. Mirrored by `Counts` in device.py.
+struct Counts {
+  uint64_t allocations;      // beside the outputs
+  uint64_t shared_accesses;  // one for each thread's load, store or copy
+  uint64_t input_accesses;   // likewise, of the op's input tensors
+  uint64_t tf32_products;
+};
+
 extern Gpu gpu;
+extern Counts counts;
 extern Site dropped_barrier;  // a `__syncthreads()` to leave out, by the end of its file's name
 extern std::vector<Launch> launches;  // of the current op
 
@@ -64,7 +73,7 @@ struct Registers {
 using WarpInstruction = void (*)(Registers (&lanes)[kLanes]);
 Registers execute_with_warp(WarpInstruction instruction, Registers operands);
 
-void start_copy(void* shared, const void* global, int bytes, bool wanted);
+void start_copy(void* shared, const void* global, int bytes, int source_bytes);
 void commit_copies();
 void wait_for_copies(size_t pending);
 

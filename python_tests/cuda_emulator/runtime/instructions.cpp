@@ -9,30 +9,40 @@
 namespace emulator {
 namespace {
 
-// Each fragment is made of 8 x 8 blocks, in which a lane has a pair of neighbours in one row.
+// Each fragment is made of blocks of 8 rows, in which a lane has a quarter of one row.
 int row_of(int lane) { return lane / 4; }
-int column_of(int lane, int element) { return lane % 4 * 2 + element % 2; }
-
-template <class Half>
-float half_at(const uint32_t* words, int element) {
-  return Half(static_cast<uint16_t>(words[element / 2] >> element % 2 * 16), Half::from_bits());
+int column_of(int lane, int element, int per_lane = 2) {
+  return lane % 4 * per_lane + element % per_lane;
 }
 
-// The order in which hardware adds the 16 products is not specified. This one rounds once.
-template <class Half>
+template <class T>
+float element_at(const uint32_t* words, int element) {
+  if constexpr (std::is_same_v<T, float>) {
+    const uint32_t tf32 = words[element] & ~0x1fffu;
+    float value;
+    std::memcpy(&value, &tf32, sizeof value);
+    return value;
+  } else {
+    return T(static_cast<uint16_t>(words[element / 2] >> element % 2 * 16), T::from_bits());
+  }
+}
+
+// The order in which hardware adds the products is not specified. This one rounds once.
+template <class T>
 void multiply_add(Registers (&lanes)[kLanes]) {
-  double a[16][16], b[16][8], product[16][8] = {};
+  constexpr int kPerWord = 4 / sizeof(T), kDepth = 8 * kPerWord;
+  double a[16][kDepth], b[kDepth][8], product[16][8] = {};
   for (int lane = 0; lane < kLanes; ++lane) {
-    for (int i = 0; i < 8; ++i) {
-      a[row_of(lane) + i / 2 % 2 * 8][column_of(lane, i) + i / 4 * 8] =
-          half_at<Half>(lanes[lane].words + 4, i);
-    }
-    for (int i = 0; i < 4; ++i) {
-      b[column_of(lane, i) + i / 2 * 8][row_of(lane)] = half_at<Half>(lanes[lane].words + 8, i);
+    for (int i = 0; i < 4 * kPerWord; ++i) {
+      const int word = i / kPerWord, k = column_of(lane, i, kPerWord);
+      a[row_of(lane) + word % 2 * 8][k + word / 2 * kDepth / 2] =
+          element_at<T>(lanes[lane].words + 4, i);
+      if (word < 2)
+        b[k + word * kDepth / 2][row_of(lane)] = element_at<T>(lanes[lane].words + 8, i);
     }
   }
   for (int m = 0; m < 16; ++m) {
-    for (int k = 0; k < 16; ++k) {
+    for (int k = 0; k < kDepth; ++k) {
       for (int n = 0; n < 8; ++n) product[m][n] += a[m][k] * b[k][n];
     }
   }
@@ -70,5 +80,6 @@ void transpose_matrices(Registers (&lanes)[kLanes]) {
 
 void multiply_add_float16(Registers (&lanes)[kLanes]) { multiply_add<c10::Half>(lanes); }
 void multiply_add_bfloat16(Registers (&lanes)[kLanes]) { multiply_add<c10::BFloat16>(lanes); }
+void multiply_add_tf32(Registers (&lanes)[kLanes]) { multiply_add<float>(lanes); }
 
 }  // namespace emulator

@@ -18,4 +18,7 @@ void transpose_matrices(Registers (&lanes)[kLanes]);
 void multiply_add_float16(Registers (&lanes)[kLanes]);
 void multiply_add_bfloat16(Registers (&lanes)[kLanes]);
 
+// `mma.m16n8k8`, with the same words.
+void multiply_add_tf32(Registers (&lanes)[kLanes]);
+
 }  // namespace emulator

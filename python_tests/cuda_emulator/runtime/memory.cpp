@@ -58,6 +58,8 @@ Region* find(const void* address, size_t bytes) {
   return nullptr;
 }
 
+bool is_read_only(Kind kind) { return kind == Kind::Input || kind == Kind::Parameters; }
+
 bool by_another_block(Time time) { return grid_began <= time && time < block_began; }
 
 bool unordered(Time time, int by) { return time == now ? by != thread : by_another_block(time); }
@@ -65,7 +67,7 @@ bool unordered(Time time, int by) { return time == now ? by != thread : by_anoth
 [[noreturn, gnu::cold]] void report(const char* what, const Region* region, const void* address) {
   running = nullptr;
   if (!region) fault(what);
-  const char* names[] = {"an input", "an output", "workspace", "shared memory"};
+  const char* names[] = {"an input", "the parameters", "an output", "workspace", "shared memory"};
   fault(what + std::string(" at byte ") +
         std::to_string(static_cast<const char*>(address) - region->begin) + " of " +
         names[static_cast<int>(region->kind)]);
@@ -74,7 +76,7 @@ bool unordered(Time time, int by) { return time == now ? by != thread : by_anoth
 bool is_checked(const void* address) { return kChecking && running && !running->owns(address); }
 
 bool is_set(Region& region, const void* begin, size_t bytes) {
-  if (!kChecking || region.kind == Kind::Input) return true;
+  if (!kChecking || is_read_only(region.kind)) return true;
   const Cell* cells = region.cell(begin);
   return std::all_of(cells, cells + bytes / kCellBytes, [](Cell cell) { return cell.written; });
 }
@@ -88,9 +90,11 @@ Region& declared(const void* begin, size_t bytes) {
 }  // namespace
 
 void add(const void* begin, size_t bytes, Kind kind) {
-  if (bytes == 0 || (kind == Kind::Input && find(begin, bytes))) return;
-  if (kind != Kind::Input) std::memset(const_cast<void*>(begin), 0xfe, bytes);
-  const size_t cells = kChecking && kind != Kind::Input ? (bytes + 1) / kCellBytes : 0;
+  const Region* known = find(begin, bytes);
+  if (bytes == 0 || (known && (is_read_only(kind) || kind == known->kind))) return;
+  counts.allocations += kind == Kind::Workspace;
+  if (!is_read_only(kind)) std::memset(const_cast<void*>(begin), 0xfe, bytes);
+  const size_t cells = kChecking && !is_read_only(kind) ? (bytes + 1) / kCellBytes : 0;
   regions.push_back({static_cast<const char*>(begin), bytes, kind, std::vector<Cell>(cells)});
 }
 
@@ -140,7 +144,9 @@ void read(const void* address, size_t bytes) {
   if (!is_checked(address)) return;
   Region* region = find(address, bytes);
   if (!region) report("a read out of bounds", region, address);
-  if (region->kind == Kind::Input || only_bounds) return;
+  counts.shared_accesses += region->kind == Kind::Shared;
+  counts.input_accesses += region->kind == Kind::Input;
+  if (is_read_only(region->kind) || only_bounds) return;
   for (Cell *cell = region->cell(address), *end = cell + (bytes + 1) / kCellBytes; cell < end;
        ++cell) {
     if (!cell->written) report("a read of unset memory", region, address);
@@ -155,7 +161,8 @@ void write(const void* address, size_t bytes) {
   if (!is_checked(address)) return;
   Region* region = find(address, bytes);
   if (!region) report("a write out of bounds", region, address);
-  if (region->kind == Kind::Input) report("a write to read-only memory", region, address);
+  if (is_read_only(region->kind)) report("a write to read-only memory", region, address);
+  counts.shared_accesses += region->kind == Kind::Shared;
   if (only_bounds) return;
   for (Cell *cell = region->cell(address), *end = cell + (bytes + 1) / kCellBytes; cell < end;
        ++cell) {
@@ -169,6 +176,7 @@ void write(const void* address, size_t bytes) {
 void unset(const void* address, size_t bytes) {
   if (!is_checked(address)) return;
   write(address, bytes);
+  --counts.shared_accesses;  // it counts when it lands
   std::fill_n(find(address, bytes)->cell(address), bytes / kCellBytes, Cell{});
 }
 

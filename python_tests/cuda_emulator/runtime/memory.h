@@ -8,7 +8,7 @@
 
 namespace emulator::memory {
 
-enum class Kind { Input, Output, Workspace, Shared };
+enum class Kind { Input, Parameters, Output, Workspace, Shared };
 
 // Declares memory that kernels may use. All but inputs are poisoned, and count as unset.
 void add(const void* begin, size_t bytes, Kind kind);

@@ -11,12 +11,14 @@
 #include <vector>
 
 #include "runtime/emulator.h"
+#include "runtime/instructions.h"
 #include "runtime/memory.h"
 
 namespace emulator {
 
 Site dropped_barrier;
 Gpu gpu;
+Counts counts;
 std::vector<Launch> launches;
 
 namespace {
@@ -118,6 +120,7 @@ void run_warp_to_barrier(unsigned warp, const std::vector<unsigned>& lane_order)
         waiting(lanes, lanes + kLanes, State::AtInstruction, "a warp instruction");
     if (!first) return;
     first->instruction(registers[warp]);
+    counts.tf32_products += first->instruction == multiply_add_tf32;
     release(lanes, lanes + kLanes, State::AtInstruction);
   }
 }
@@ -192,14 +195,15 @@ Registers execute_with_warp(WarpInstruction instruction, Registers operands) {
 }
 
 // The destination is unset from now until the wait, so a stage that is read early is a fault.
-void start_copy(void* destination, const void* source, int bytes, bool wanted) {
+void start_copy(void* destination, const void* source, int bytes, int source_bytes) {
   if ((reinterpret_cast<uintptr_t>(destination) | reinterpret_cast<uintptr_t>(source)) % bytes) {
     fault("a copy is misaligned");
   }
   Copy copy{destination, {}, bytes, running().committed_groups};
-  if (wanted) {
-    memory::read(source, bytes);
-    std::memcpy(copy.data, source, bytes);
+  if (source_bytes < 0 || source_bytes > bytes) fault("a copy reads more than it writes");
+  if (source_bytes) {
+    memory::read(source, source_bytes);
+    std::memcpy(copy.data, source, source_bytes);
   }
   memory::unset(destination, bytes);
   running().copies.push_back(copy);

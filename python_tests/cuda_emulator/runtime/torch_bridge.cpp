@@ -1,4 +1,5 @@
 // Declares each tensor to the checker as the binding takes its address, and is driven by device.py.
+#include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <torch/csrc/stable/c/shim.h>
 
@@ -42,8 +43,16 @@ AOTITorchError torch_get_mutable_data_ptr(AtenTensorHandle tensor, void** data) 
 [[gnu::visibility("default")]] void emulator_begin_op(const emulator::Gpu* gpu) {
   emulator::gpu = *gpu;
   emulator::launches.clear();
+  emulator::counts = {};
   emulator::memory::remove_all();
 }
+
+// These two are for kernels that are called without the binding.
+[[gnu::visibility("default")]] void emulator_declare(void* data, size_t bytes, bool writable) {
+  emulator::memory::add(data, bytes, writable ? Kind::Workspace : Kind::Input);
+}
+
+[[gnu::visibility("default")]] void* emulator_stream() { return emulator::current_stream(); }
 
 // The caller keeps `file` alive. Line 0 drops nothing.
 [[gnu::visibility("default")]] void emulator_drop_barrier(const char* file, int line) {
@@ -53,6 +62,8 @@ AOTITorchError torch_get_mutable_data_ptr(AtenTensorHandle tensor, void** data) 
 [[gnu::visibility("default")]] bool emulator_outputs_are_set() {
   return emulator::memory::outputs_are_set();
 }
+
+[[gnu::visibility("default")]] emulator::Counts emulator_counts() { return emulator::counts; }
 
 [[gnu::visibility("default")]] bool emulator_get_launch(size_t index, emulator::Launch* launch) {
   if (index >= emulator::launches.size()) return false;

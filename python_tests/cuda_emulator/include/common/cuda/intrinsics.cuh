@@ -29,7 +29,11 @@ __forceinline__ const T* computed_once(const T* pointer) {
 template <int kBytes>
 __forceinline__ void copy_async(void* shared, const void* global, bool wanted) {
   static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
-  emulator::start_copy(shared, global, kBytes, wanted);
+  emulator::start_copy(shared, global, kBytes, wanted ? kBytes : 0);
+}
+
+__forceinline__ void copy_prefix_async(void* shared, const void* global, int bytes) {
+  emulator::start_copy(shared, global, 16, bytes);
 }
 
 template <int kPending>
@@ -46,13 +50,21 @@ __forceinline__ void load_matrices(uint32_t (&pairs)[4], const void* row) {
   std::memcpy(pairs, registers.words, sizeof pairs);
 }
 
-template <class Half>
+// Half away from zero. NaN stays NaN, even if its payload is all in the lowest bits.
+__forceinline__ uint32_t round_to_tf32(float value) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return (std::isnan(value) ? 0x7fffffff : bits + 0x1000) & ~0x1fffu;
+}
+
+template <class T>
 __forceinline__ void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::Registers registers{{0, 0, 0, 0, a[0], a[1], a[2], a[3], b0, b1}};
   std::memcpy(registers.words, c, sizeof c);
   registers =
-      emulator::execute_with_warp(std::is_same_v<Half, __half> ? emulator::multiply_add_float16
-                                                               : emulator::multiply_add_bfloat16,
+      emulator::execute_with_warp(std::is_same_v<T, float>    ? emulator::multiply_add_tf32
+                                  : std::is_same_v<T, __half> ? emulator::multiply_add_float16
+                                                              : emulator::multiply_add_bfloat16,
                                   registers);
   std::memcpy(c, registers.words, sizeof c);
 }

@@ -1,23 +1,17 @@
 // Checks the offsets and lengths, and takes their running sums. This mirrors bag_max/bags.cpp.
+#pragma once
+
 #include "bag_max/cuda/bag_table.cuh"
-#include "common/check.h"
+#include "bag_max/cuda/prepare.cuh"
 #include "common/cuda/intrinsics.cuh"
 #include "common/cuda/scan.cuh"
 
 namespace ordinal_ext::cuda {
-namespace {
 
-using bag_max::Bags;
-using Scan = BlockScan<int64_t>;
+using BagScan = BlockScan<int64_t>;
 
-constexpr int kMaxWindow = 1 << 30;  // so that taps fit an int, with room to step past the end
-constexpr int kBagsPerThread = 8;
-constexpr int kBagsPerBlock = kBagsPerThread * kBlockThreads;
-
-struct Extent {
-  int64_t rows;
-  int64_t windows;
-};
+inline constexpr int kBagsPerThread = 8;
+inline constexpr int kBagsPerBlock = kBagsPerThread * kBlockThreads;
 
 __device__ __forceinline__ void check_ends(const Bags& bags, int64_t sum_of_lengths) {
   if (bags.layout == Layout::Lengths && sum_of_lengths != bags.rows) {
@@ -57,6 +51,11 @@ __device__ __forceinline__ int64_t checked_length(const Bags& bags, int64_t bag)
   return length;
 }
 
+__device__ __forceinline__ void add_bag(Extent& extent, const Problem& problem, int64_t length) {
+  extent.rows += length;
+  extent.granules += ceil_div(problem.windows_in(length), kGranuleWindows);
+}
+
 // Fills in the lengths of this thread's bags, and returns their sums.
 __device__ __forceinline__ Extent measure(const Problem& problem,
                                           int64_t (&lengths)[kBagsPerThread]) {
@@ -65,36 +64,41 @@ __device__ __forceinline__ Extent measure(const Problem& problem,
   for (int i = 0; i < kBagsPerThread; ++i) {
     const int64_t bag = grid_thread() * kBagsPerThread + i;
     lengths[i] = bag < problem.bags.count ? checked_length(problem.bags, bag) : 0;
-    sum.rows += lengths[i];
-    sum.windows += problem.windows_in(lengths[i]);
+    add_bag(sum, problem, lengths[i]);
   }
   return sum;
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 4) sum_bags(const Problem problem, Extent* sums) {
-  Scan& scan = shared_memory<Scan>();
-  int64_t lengths[kBagsPerThread];
-  const Extent own = measure(problem, lengths);
-  const Extent sum{scan.sum(own.rows), scan.sum(own.windows)};
-  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+__device__ __forceinline__ Extent sum_block(BagScan& scan, const Extent& own) {
+  return {scan.sum(own.rows), scan.sum(own.granules)};
 }
 
-__global__ void __launch_bounds__(kBlockThreads)
-    tabulate_bags(const Problem problem, const Extent* sums, BagEntry* entries) {
-  Scan& scan = shared_memory<Scan>();
+__device__ __forceinline__ void write_entry(const Bags& bags, const Prepared& prepared, int64_t bag,
+                                            int64_t first_row, int64_t length,
+                                            int64_t first_granule) {
+  if (prepared.first_granules) prepared.first_granules[bag] = first_granule;
+  if (!prepared.table) return;
+  prepared.table[bag] = first_row;
+  prepared.table[bags.count + 1 + bag] = length;
+}
+
+// The work of the grid's first `blocks` blocks.
+__device__ __forceinline__ void tabulate_bags(const Problem& problem, const Prepared& prepared,
+                                              unsigned blocks) {
+  BagScan& scan = shared_memory<BagScan>();
   const Bags& bags = problem.bags;
   Extent before{};
   if (blockIdx.x > 0) {
     for (unsigned block = threadIdx.x; block < blockIdx.x; block += kBlockThreads) {
-      before.rows += sums[block].rows;
-      before.windows += sums[block].windows;
+      before.rows += prepared.block_sums[block].rows;
+      before.granules += prepared.block_sums[block].granules;
     }
-    before = {scan.sum(before.rows), scan.sum(before.windows)};
+    before = sum_block(scan, before);
   }
   int64_t lengths[kBagsPerThread];
   const Extent own = measure(problem, lengths);
   before.rows += scan.scan(own.rows).before;
-  before.windows += scan.scan(own.windows).before;
+  before.granules += scan.scan(own.granules).before;
 
 #pragma unroll
   for (int i = 0; i < kBagsPerThread; ++i) {
@@ -103,31 +107,13 @@ __global__ void __launch_bounds__(kBlockThreads)
     const int64_t first_row = bags.layout == Layout::Padded    ? bag * bags.rows
                               : bags.layout == Layout::Lengths ? before.rows
                                                                : bags.offsets[bag];
-    entries[bag] = {before.windows, first_row, lengths[i]};
-    before.rows += lengths[i];
-    before.windows += problem.windows_in(lengths[i]);
+    write_entry(bags, prepared, bag, first_row, lengths[i], before.granules);
+    add_bag(before, problem, lengths[i]);
   }
-  if (grid_thread() == grid_threads() - 1) {
+  if (blockIdx.x == blocks - 1 && threadIdx.x == kBlockThreads - 1) {
     check_ends(bags, before.rows);
-    entries[bags.count] = {before.windows, total_rows(bags), 0};
+    write_entry(bags, prepared, bags.count, bags.total_rows(), 0, before.granules);
   }
-}
-
-}  // namespace
-
-BagTable build_bag_table(const Problem& problem, const Context& context) {
-  OX_CHECK(problem.window <= kMaxWindow, "weight has a window of ", problem.window,
-           " rows, but on CUDA the most is ", kMaxWindow);
-  const int64_t count = problem.bags.count;
-  const int64_t blocks = std::max<int64_t>(1, ceil_div(count, kBagsPerBlock));
-  Extent* sums = nullptr;
-  if (blocks > 1) {
-    sums = context.allocate<Extent>(blocks - 1);
-    launch(context, sum_bags, {blocks - 1, sizeof(Scan)}, problem, sums);
-  }
-  BagEntry* entries = context.allocate<BagEntry>(count + 1);
-  launch(context, tabulate_bags, {blocks, sizeof(Scan)}, problem, sums, entries);
-  return {entries, count};
 }
 
 }  // namespace ordinal_ext::cuda

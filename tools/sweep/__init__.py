@@ -1,0 +1,1 @@
+"""Builds the bag kernels with other traits, times them, and prints the best for each shape."""
