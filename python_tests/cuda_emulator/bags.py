@@ -1,6 +1,6 @@
 """Holds the CUDA bag kernels against the CPU's.
 
-The inputs are small integers, so sums are exact even in TF32, ties abound, and every bit must agree.
+The inputs are small integers: sums are exact even in TF32, ties abound, and every bit must agree.
 """
 
 import functools
