@@ -11,9 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ordinal_ext.ops._arguments import check_integer, check_real
+from ordinal_ext.ops._arguments import check_at_least, check_integer, check_real
 
-__all__ = ["macro_mae", "mae", "pos_at_top", "precision_at_k", "quadratic_kappa", "tpr_at_fpr"]
+__all__ = [
+    "calibration_error",
+    "macro_mae",
+    "mae",
+    "pos_at_top",
+    "precision_at_k",
+    "quadratic_kappa",
+    "ranked_probability_score",
+    "tpr_at_fpr",
+]
 
 _Values = Tensor | ArrayLike
 
@@ -73,11 +82,87 @@ def quadratic_kappa(
     return 1.0 if observed == 0 else float(1 - observed / by_chance)
 
 
-def _vector(name: str, values: Any) -> NDArray[Any]:
+def ranked_probability_score(
+    y_true: _Values,
+    proba: _Values,
+    *,
+    labels: Iterable[Any] | None = None,
+    order: Iterable[Any] | None = None,
+) -> float:
+    """The mean squared error of the cumulative probability, over rows and the order's K − 1 cuts.
+
+    `labels` names the columns of `proba` `[N, columns]`. By default they are the sorted grades, as
+    `predict_proba` gives them. `order` lists the K grades from the lowest, and words need it.
+    """
+    grades = None if order is None else _listed("order", order)
+    true, table, columns = _probabilities(y_true, proba, labels, grades)
+    if grades is None:
+        grades = sorted({*columns, *true.tolist()}, key=_number)
+    if len(grades) < 2:
+        raise ValueError(f"there is only one grade, {grades[0]!r}, so the order has no cut")
+    ordered = np.zeros((len(true), len(grades)))
+    ordered[:, _steps("labels", np.array(columns, dtype=object), grades).astype(int)] = table
+    reached = _steps("y_true", true, grades)[:, None] <= np.arange(len(grades) - 1)
+    return float(np.mean((ordered.cumsum(1)[:, :-1] - reached) ** 2))
+
+
+def calibration_error(
+    y_true: _Values, proba: _Values, *, labels: Iterable[Any] | None = None, bins: int = 10
+) -> float:
+    """The expected calibration error of the likeliest grade, in `bins` of equal width.
+
+    It is the distance between mean confidence and accuracy in each bin, averaged over rows. A bin
+    holds its upper edge. `labels` is as in `ranked_probability_score`.
+    """
+    bins = check_at_least("bins", bins, 1)
+    true, table, columns = _probabilities(y_true, proba, labels, None)
+    if len({isinstance(label, str) for label in (*columns, *true.tolist())}) > 1:
+        raise ValueError(f"y_true and labels {columns} mix words with numbers")
+    confidence, right = table.max(1), np.array(columns, dtype=object)[table.argmax(1)] == true
+    # Rounding keeps 0.07, which times 100 exceeds 7, in the bin that ends there.
+    _, which = np.unique(np.ceil((confidence * bins).round(9)).clip(1, bins), return_inverse=True)
+    return float(np.abs(np.bincount(which, weights=confidence - right)).sum() / len(true))
+
+
+def _probabilities(
+    y_true: _Values, proba: _Values, labels: Iterable[Any] | None, grades: list[Any] | None
+) -> tuple[NDArray[Any], NDArray[np.float64], list[Any]]:
+    """The truth, the checked probabilities, and the label of each of their columns."""
+    true, table = _vector("y_true", y_true), _array(proba).astype(np.float64)
+    if table.ndim != 2 or len(table) != len(true):
+        raise ValueError(f"proba must be [{len(true)}, grades], but is {list(table.shape)}")
+    # The tolerance is that of bfloat16.
+    if not (valid := (table >= 0).all(1) & (np.abs(table.sum(1) - 1) < 0.02)).all():
+        raise ValueError(f"proba[{valid.argmin()}] must hold probabilities that sum to 1")
+    if labels is None:
+        columns, source = sorted(grades or set(true.tolist())), "order" if grades else "y_true"
+        if not grades and columns[0] == 0 and set(columns) <= set(range(table.shape[1])):
+            columns = list(range(table.shape[1]))  # ranks, as the losses number them
+    else:
+        columns, source = _listed("labels", labels), "labels"
+    if len(columns) != table.shape[1]:
+        raise ValueError(
+            f"proba has {table.shape[1]} columns, but {source} has {len(columns)} grades: "
+            "name each column in labels, such as the model's classes_"
+        )
+    return true, table, columns
+
+
+def _number(grade: Any) -> Any:
+    if isinstance(grade, str):
+        raise ValueError(f"{grade!r} is not a number: pass order, the grades from the lowest")
+    return grade
+
+
+def _array(values: Any) -> NDArray[Any]:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values  # NumPy lacks bfloat16
-    array = np.asarray(values)
+    return np.asarray(values)
+
+
+def _vector(name: str, values: Any) -> NDArray[Any]:
+    array = _array(values)
     if array.size == 0 or array.shape not in ((array.size,), (array.size, 1)):
         raise ValueError(f"{name} must be [N] with N > 0, but is {list(array.shape)}")
     array = array.ravel()
@@ -113,12 +198,18 @@ def _grade_positions(
     vectors = _two_vectors(y_true, "y_pred", y_pred)
     if order is None:
         return [_whole_numbers(name, values) for name, values in vectors.items()]
-    if isinstance(order, (str, set, frozenset)):
-        raise TypeError(f"order must list the grades from the lowest, but is {order!r}")
-    grades = order.tolist() if isinstance(order, (Tensor, np.ndarray)) else list(order)
-    if len(set(grades)) < len(grades):
-        raise ValueError(f"order repeats a grade: {grades}")
+    grades = _listed("order", order)
     return [_steps(name, values, grades) for name, values in vectors.items()]
+
+
+def _listed(name: str, given: Iterable[Any]) -> list[Any]:
+    if isinstance(given, (str, set, frozenset)):
+        how = "from the lowest" if name == "order" else "of the columns"
+        raise TypeError(f"{name} must list the grades {how}, but is {given!r}")
+    grades: list[Any] = given.tolist() if isinstance(given, (Tensor, np.ndarray)) else list(given)
+    if len(set(grades)) < len(grades):
+        raise ValueError(f"{name} repeats a grade: {grades}")
+    return grades
 
 
 def _whole_numbers(name: str, values: NDArray[Any]) -> NDArray[np.float64]:

@@ -114,3 +114,46 @@ def test_any_container_gives_a_float(container):
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_the_ranked_probability_score_follows_the_order_and_not_the_columns():
+    score, words = metrics.ranked_probability_score, ["low", "mid", "high"]
+    assert score([0], [[0.5, 0.3, 0.2]]) == pytest.approx(0.145)
+    assert score([0], torch.tensor([[0.5, 0.3, 0.2]]), order=range(3)) == pytest.approx(0.145)
+    assert score(["low"], [[0.2, 0.5, 0.3]], order=words) == pytest.approx(0.145)
+    assert score(["low"], [[0.3, 0.2, 0.5]], labels=["mid", "high", "low"], order=words) == (
+        pytest.approx(0.145)
+    )
+    assert score([7, 3, 5], np.eye(3)[[2, 0, 1]]) == 0
+
+
+def test_a_grade_that_has_no_column_has_no_probability():
+    score = metrics.ranked_probability_score
+    assert score([1], [[0.5, 0.5]], labels=[0, 2]) == pytest.approx(0.25)
+    assert score([0], [[0.5, 0.5]], labels=[0, 1], order=[0, 1, 2]) == pytest.approx(0.125)
+    assert metrics.calibration_error([1], [[0.7, 0.3]], labels=[0, 2]) == pytest.approx(0.7)
+
+
+def test_calibration_errors_cancel_only_within_a_bin():
+    proba = [[0.95, 0.05], [0.95, 0.05], [0.4, 0.6], [0.45, 0.55]]
+    truth = ["a", "b", "b", "b"]
+    assert metrics.calibration_error(truth, proba) == pytest.approx((0.9 + 0.85) / 4)
+    assert metrics.calibration_error(truth, proba, bins=1) == pytest.approx(0.05 / 4)
+    assert metrics.calibration_error([0, 1], np.eye(2)) == 0
+
+
+@pytest.mark.parametrize(
+    ("truth", "proba", "options", "message"),
+    [
+        ([1], [[0.5, 0.3, 0.2]], {}, "3 columns, but y_true has 1 grades: name each column"),
+        ([0, 1], [[0.5, 0.5]], {}, r"proba must be \[2, grades\]"),
+        ([0, 1], [[0.5, 0.5], [2.0, -1.0]], {}, r"proba\[1\] must hold probabilities"),
+        ([0, 1], [[np.nan, 0.5], [0.5, 0.5]], {}, r"proba\[0\] must hold probabilities"),
+        ([0, 1], np.eye(2), {"labels": [1, 1]}, "labels repeats a grade"),
+        (["0", "1"], np.eye(2), {"labels": [0, 1]}, "not a number|mix words with numbers"),
+    ],
+)
+@pytest.mark.parametrize("name", ["ranked_probability_score", "calibration_error"])
+def test_bad_probabilities_are_named(name, truth, proba, options, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(metrics, name)(truth, proba, **options)
