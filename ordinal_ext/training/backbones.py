@@ -151,13 +151,22 @@ def check_users_backbone(module: nn.Module | None, *, needed: bool) -> None:
         raise ValueError("it was not trained on your own module: leave out backbone=")
 
 
-def count_features(backbone: nn.Module, shape: tuple[int, ...]) -> int:
-    """Try the backbone on two blank inputs."""
+def has_feature_map(name: str, shape: tuple[int, ...]) -> bool:
+    """Not every timm model can be cut off at a stage."""
+    try:
+        make_mapper(name, shape, None, pretrained=False)
+    except ValueError:
+        return False
+    return True
+
+
+def output_shape(backbone: nn.Module, shape: tuple[int, ...]) -> torch.Size:
+    """That of one input's features, from a try on two blank inputs."""
     with failures(shape), torch.no_grad():
         output = backbone.eval()(torch.zeros(2, *shape, dtype=torch.float32))
     if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != 2:
         raise ValueError("the backbone must return one tensor of features, [rows, features]")
-    return output[0].numel()
+    return output.shape[1:]
 
 
 @contextmanager

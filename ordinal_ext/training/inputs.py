@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array
+from torch import Tensor
 
 from ordinal_ext.data.bags import MAX_FEATURES, Bags, as_array, list_bags
+from ordinal_ext.data.folders import is_npy_name
 from ordinal_ext.settings import MAX_IMAGE_SIDE
 
 CHUNK_VALUES = 1 << 22  # The most numbers to work on at a time.
@@ -70,6 +72,23 @@ def describe(X: Any) -> tuple[InputSpec, NDArray[Any]]:
     if kind == "photos":
         return InputSpec(kind, (3, 1, 1)), values
     return InputSpec(kind, values.shape[1:], names), values
+
+
+def holds_bags(X: Any) -> bool:
+    """Whether `X` is a sequence of tables or of feature files, by its first item."""
+    if not isinstance(X, Sequence | pd.Series | np.ndarray | Tensor) or isinstance(X, str):
+        return False
+    if getattr(X, "ndim", 1) == 0 or not len(X):
+        return False
+    first = next(iter(X))
+    if isinstance(first, str | os.PathLike):
+        return is_npy_name(os.fsdecode(first))
+    # A stack of bytes is grey images that lack their channel, which `describe` points out.
+    if getattr(X, "ndim", 1) == 3:
+        return as_array(first).dtype != np.uint8
+    if isinstance(first, list | tuple) and first and isinstance(first[0], list | tuple):
+        return not first[0] or np.ndim(first[0][0]) == 0
+    return getattr(first, "ndim", 0) == 2
 
 
 def describe_bags(given: Any) -> tuple[InputSpec, Bags]:

@@ -26,6 +26,21 @@ class Standardise(nn.Module):
         return (x.to(self.mean.dtype) - self.mean).div_(self.scale).float()
 
 
+def robust_moments(sample: Tensor, deviation: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's median, and a spread that outliers do not move, from a sample of rows.
+
+    Both are the mean and the deviation for normal data. `deviation`, that of all the rows, serves
+    where the sample is constant.
+    """
+    ordered, last = sample.double().sort(0)[0], len(sample) - 1
+    median, spread = ordered[last // 2], (ordered[last - last // 10] - ordered[last // 10]) / 2.56
+    # In a column that is nearly always one value, the typical other value comes to lie at 2.
+    distances = (ordered - median).abs()
+    others = distances.where(distances > 0, torch.nan).nanmedian(0)[0] / 2
+    spread = spread.where(spread > 1e-3 * others, others)
+    return median, spread.where((spread > 0) & (deviation > 0), deviation)
+
+
 def moments(chunks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """Each column's mean and standard deviation over chunks of rows, not all of them empty."""
     count = 0

@@ -29,6 +29,7 @@ def model():
 
 EXCEPTIONS = {
     "check_classifiers_classes": "its labels are words without an order, which must be refused",
+    "check_sample_weight_equivalence_on_dense_data": "repeated rows make other batches and folds",
 }
 
 
@@ -210,7 +211,7 @@ def with_cell(value):
         ({"order": "0,1,2"}, X, Y, "order must be"),
         ({"class_weight": {"typo": 2}}, X, Y, "class_weight names 'typo'"),
         ({"epochs": 0}, X, Y, "epochs must be 'auto' or an integer from 1 .*not 0"),
-        ({"decode": "mean"}, X, Y, "decode must be 'argmax' or 'median', not 'mean'"),
+        ({"decode": "mean"}, X, Y, "decode must be 'argmax' or 'median' or 'kappa', not 'mean'"),
         ({"patience": 2}, X, Y, "patience needs validation data"),
         ({"paired": True, "per_rank": 0}, X, Y, "needs a per_rank"),
         ({"device": "gpu"}, X, Y, "device must be"),

@@ -5,20 +5,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
+from ordinal_ext.data.bags import Bags, list_bags
 from ordinal_ext.settings import check_settings
-from ordinal_ext.settings.cnnpor import Settings
+from ordinal_ext.settings.cnnpor import COVERAGE, Settings
 from ordinal_ext.training import backbones, labels
-from ordinal_ext.training.cnnpor import defaults
-from ordinal_ext.training.cnnpor.batches import RankedBatches
-from ordinal_ext.training.cnnpor.network import Architecture, OrdinalNetwork, build, lay_out
+from ordinal_ext.training.cnnpor import fitting
+from ordinal_ext.training.cnnpor.decoding import Floats, Integers
+from ordinal_ext.training.cnnpor.fitting import Inputs
+from ordinal_ext.training.cnnpor.grades import Grades
+from ordinal_ext.training.cnnpor.network import Architecture, Network, lay_out
+from ordinal_ext.training.cnnpor.targets import Targets, check_weights, make_targets
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
-from ordinal_ext.training.engine.loop import Metrics, Run, Schedule, Validation, train
-from ordinal_ext.training.inputs import Kind, describe
+from ordinal_ext.training.engine.loop import Run
+from ordinal_ext.training.inputs import Kind, describe, describe_bags, holds_bags
 from ordinal_ext.training.labels import Labels
 from ordinal_ext.training.loader import Loader
 
@@ -27,62 +30,100 @@ class CNNPOR(Settings, Estimator):
     """Ordered grades, learnt by cross-entropy plus a hinge on pairs of adjacent grades.
 
     The method of Liu, Kong and Goh (CVPR 2018). `X` is a table `[N, d]`, an image array
-    `[N, C, H, W]`, or a list of paths of photos. The paper's exact objective is
-    `pairs="aligned", reduction="sum", paired=True`.
+    `[N, C, H, W]`, a list of paths of photos, or a list of bags: `[rows, d]` arrays or their files.
+    The paper's exact objective is `pairs="aligned", reduction="sum", paired=True`.
 
     Attributes:
         classes_, order_: The grades seen, sorted; and all grades, lowest first.
         history_, best_epoch_: A dict for each epoch; and the epoch kept, given validation data.
         settings_: What the "auto" settings became.
-        network_: Maps raw inputs to `(logits, scores)`, with the logits lowest grade first.
+        network_: Maps raw inputs to `(logits, scores)`. The softmax of the logits is
+            `predict_proba`, lowest grade first.
+        kappa_cuts_: Where `decode="kappa"` cuts the expected grade, in steps of `order_`.
+        temperature_, conformity_: From `calibrate`: what divides the logits, and the conformity
+            of each held-out example's true grade.
     """
 
     _kind = "CNNPOR"
     _stored_labels = ("classes_", "order_")
+    _stored_arrays = ("kappa_cuts_", "temperature_", "conformity_")
 
-    network_: OrdinalNetwork
+    network_: Network
     order_: Labels
+    kappa_cuts_: Floats | None
 
-    def fit(self, X: Any, y: Any, validation_data: tuple[Any, Any] | None = None) -> "CNNPOR":
-        """Train afresh. With `validation_data`, the epoch with the lowest MAE on it is kept."""
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        validation_data: tuple[Any, Any] | None = None,
+        sample_weight: Any = None,
+    ) -> "CNNPOR":
+        """Train afresh. With `validation_data`, the epoch with the lowest MAE on it is kept.
+
+        `sample_weight` multiplies each example's cross-entropy. Those of weight 0 are left out.
+        """
         with self._fitting(validation_data) as world:
             if self.paired and self.per_rank == 0:
                 raise ValueError("paired=True needs a per_rank of at least 1")
-            self.inputs_, values = describe(X)
-            ranks = self._learn_grades(y, len(values))
-            backbone = self._choose_backbone(values)
-            sets = [Loader(values, self.inputs_.shape, self.num_workers)]
-            steps = np.empty(0, dtype=np.int64)
+            backbone, inputs, targets = self._learn_examples(X, y, sample_weight)
+            sets, steps = [inputs], np.empty(0, dtype=np.int64)
             if validation_data is not None:
-                sets.append(self._loader(validation_data[0], "the validation X"))
-                truth = labels.check_labels(validation_data[1], len(sets[1]), "the validation y")
-                steps = labels.positions(truth, self.order_, "grade", "the validation y")
-            run = self._start_run(world, ranks, self._content(sets, steps))
+                sets.append(self._read(validation_data[0], "the validation X"))
+                steps = self._true_steps(validation_data[1], len(sets[1]), "the validation y")
+            run = self._start_run(world, targets.ranks, self._content(sets, steps, targets))
+            recipe = self._choose_recipe(run)
             with run.seeded():
-                self.network_ = build(self, backbone, sets[0].shape, len(self.classes_))
-            self._train(sets, ranks, steps, run)
+                network = fitting.build(self, backbone, inputs, len(self.classes_), recipe)
+            augment = self.augment and self.input_kind_ == "photos" and not self.freeze_backbone
+            fitted = fitting.fit(
+                self, network, sets, targets, self._steps(), steps, run, augment=augment
+            )
+            self.network_, self.settings_ = network, {"recipe": recipe, **fitted.chosen}
+            if fitted.kappa_cuts is not None:
+                self.kappa_cuts_ = fitted.kappa_cuts
+            self._finish_run(fitted.progress)
+        return self
+
+    def calibrate(self, X: Any, y: Any) -> "CNNPOR":
+        """Refit the temperature, kappa's cuts and the intervals, on held-out examples."""
+        grades = assess(self, X)
+        grades = grades.calibrated(self._true_steps(y, len(grades.scores), "y"))
+        self.kappa_cuts_, self.conformity_ = grades.kappa_cuts, grades.conformity
+        self.temperature_ = np.float64(grades.temperature)
+        self.network_.temperature = grades.temperature
         return self
 
     def predict(self, X: Any) -> Labels:
         """The grades, as they were given in `fit`."""
         return self.predict_all(X)[0]
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> Floats:
         """`[N, classes]`, with the columns in the order of `classes_`."""
-        return self.predict_all(X)[1]
+        return assess(self, X).probabilities[:, self._by_rank().argsort()]
 
-    def rank_score(self, X: Any) -> NDArray[np.float64]:
-        """`[N]`: the hinge's score, which rises with the grade and also orders rows within one."""
-        return self.predict_all(X)[2]
+    def rank_score(self, X: Any) -> Floats:
+        """`[N]`: rises with the grade, and also orders rows within one.
 
-    def predict_all(self, X: Any) -> tuple[Labels, NDArray[np.float64], NDArray[np.float64]]:
+        It is the hinge's score; or the expected rank, where `C=0` left that score untrained.
+        """
+        return assess(self, X).scores
+
+    def predict_all(self, X: Any) -> tuple[Labels, Floats, Floats]:
         """`predict`, `predict_proba` and `rank_score`, from one pass over the inputs."""
-        network, device = self._predictor()
-        check_settings(self)
-        probabilities, scores = _grade(network, self._loader(X), device)
-        by_rank = self._class_steps().argsort()
-        grades = self.classes_[by_rank[_decode(probabilities, self.decode).numpy()]]
-        return grades, probabilities.numpy()[:, by_rank.argsort()], scores.numpy()
+        grades, by_rank = assess(self, X), self._by_rank()
+        predicted = self.classes_[by_rank[grades.ranks(self.decode)]]
+        return predicted, grades.probabilities[:, by_rank.argsort()], grades.scores
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Labels, Labels]:
+        """The lowest and highest grade of a run, in `order_`, that holds `predict`'s grade.
+
+        After `calibrate`, it holds the true grade with probability at least `coverage`, for new
+        examples like those given there. Before, it rests on `predict_proba`, and promises nothing.
+        """
+        COVERAGE.check("coverage", coverage)
+        low, high = assess(self, X).interval(self.decode, float(coverage))
+        return self.order_[low], self.order_[high]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
@@ -97,16 +138,32 @@ class CNNPOR(Settings, Estimator):
     def input_kind_(self) -> Kind:
         return self.inputs_.kind
 
-    def _learn_grades(self, y: Any, rows: int) -> Tensor:
-        """Each row's rank among the grades that occur."""
-        given = labels.check_labels(y, rows)
+    def _learn_examples(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[str | nn.Module, Inputs, Targets]:
+        """Note what the inputs and the grades are like, and choose the backbone for them."""
+        if is_bags := holds_bags(X):
+            X = list_bags(X)
+        self.inputs_, values = describe_bags(X) if is_bags else describe(X)
+        given = labels.check_labels(y, len(values))
+        weights = check_weights(sample_weight, len(values))
+        if weights is not None and not weights.all():
+            kept = np.flatnonzero(weights)
+            given, weights = given[kept], weights[kept]
+            values = (
+                self._read_bags([X[i] for i in kept]) if isinstance(values, Bags) else values[kept]
+            )
         self.classes_ = labels.find_classes(given)
         self.order_ = labels.find_order(self.order, y, self.classes_)
         steps = labels.positions(given, self.order_, "grade")
-        return torch.from_numpy(np.unique(steps, return_inverse=True)[1])
-
-    def _class_steps(self) -> NDArray[np.int64]:
-        return labels.positions(self.classes_, self.order_, "grade")
+        grades = self.classes_[self._by_rank()].tolist()
+        targets = make_targets(self, steps, weights, grades, self.order_.tolist())
+        if isinstance(values, Bags):
+            if self.backbone not in ("auto", "mlp") or self.freeze_backbone:
+                raise ValueError("X holds bags, which take no backbone; leave out its settings")
+            return "mlp", values, targets
+        backbone = self._choose_backbone(values)
+        return backbone, Loader(values, self.inputs_.shape, self.num_workers), targets
 
     def _choose_backbone(self, values: NDArray[Any]) -> str | nn.Module:
         """Also settles the size at which it sees images."""
@@ -119,89 +176,57 @@ class CNNPOR(Settings, Estimator):
             spec.shape = (spec.shape[0], *map(int, size))
         return backbone
 
-    def _loader(self, X: Any, name: str = "X") -> Loader:
+    def _choose_recipe(self, run: Run) -> str:
+        recipe = run.inherited.get("recipe", self.recipe)
+        if recipe == "auto":
+            return "plain" if self.C == 0 or self.paired else "calibrated"
+        return str(recipe)
+
+    def _read(self, X: Any, name: str = "X") -> Inputs:
+        if self.inputs_.kind == "bags":
+            return self._read_bags(X, f"the bags of {name}")
         values = self.inputs_.read(X, name, self._kind, resize=bool(self.image_size))
         return Loader(values, self.inputs_.shape, self.num_workers)
 
-    def _content(self, sets: list[Loader], steps: NDArray[np.int64]) -> Iterator[Any]:
+    def _read_bags(self, X: Any, name: str = "the bags") -> Bags:
+        return self.inputs_.read_bags(X, name, self._kind)
+
+    def _true_steps(self, y: Any, count: int, name: str) -> Integers:
+        return labels.positions(labels.check_labels(y, count, name), self.order_, "grade", name)
+
+    def _by_rank(self) -> Integers:
+        """The columns of `classes_`, lowest grade first."""
+        return labels.positions(self.classes_, self.order_, "grade").argsort()
+
+    def _steps(self) -> Integers:
+        return np.sort(labels.positions(self.classes_, self.order_, "grade"))
+
+    def _content(self, sets: list[Inputs], steps: Integers, targets: Targets) -> Iterator[Any]:
         yield from (steps, repr(self.backbone).encode())
         if isinstance(self.backbone, nn.Module) and self.freeze_backbone:
             yield from self.backbone.state_dict().values()
         for inputs in sets:
-            yield from inputs.content()
-
-    def _train(self, sets: list[Loader], ranks: Tensor, steps: NDArray[np.int64], run: Run) -> None:
-        """`sets` is the training inputs, then any validation inputs, whose truth is `steps`."""
-        learner = self.network_
-        defaults.fit_scale(learner, sets[0], self.pretrained)
-        if isinstance(learner.head, OrdinalNetwork):
-            sets, learner = [_embed(learner, inputs, run) for inputs in sets], learner.head
-            defaults.fit_scale(learner, sets[0], pretrained=False)
-        sets = [inputs.keep_if_small() for inputs in sets]
-        chosen = defaults.choose_training(self, learner, sets[0], ranks)
-        architecture = self.network_.architecture
-        size = list(architecture.shape[1:]) or None
-        self.settings_ = {"backbone": architecture.backbone, "image_size": size, **chosen}
-        augment = self.augment and self.input_kind_ == "photos" and not self.freeze_backbone
-        method = RankedBatches(
-            self, chosen, learner, sets[0], ranks, self._rank_weights(ranks), run, augment=augment
-        )
-
-        def measure() -> Metrics:
-            probabilities, _ = _grade(learner, sets[1], run.world.device)
-            predicted = _decode(probabilities, self.decode).numpy()
-            errors = np.abs(np.sort(self._class_steps())[predicted] - steps)
-            return {"val_accuracy": float((errors == 0).mean()), "val_mae": float(errors.mean())}
-
-        validation = Validation(measure, lambda m: (-m["val_mae"], m["val_accuracy"]))
-        schedule = Schedule(chosen["epochs"], chosen["lr"], chosen["weight_decay"], warm_up=0.25)
-        self._finish_run(train(method, schedule, validation if len(steps) else None, run))
-
-    def _rank_weights(self, ranks: Tensor) -> Tensor:
-        counts = ranks.bincount().double()
-        if self.class_weight == "balanced":
-            return counts.mean() / counts
-        given = self.class_weight or {}
-        grades = self.classes_[self._class_steps().argsort()].tolist()
-        unknown = given.keys() - set(self.order_.tolist())
-        if unknown and set(grades) - given.keys():
-            raise ValueError(f"class_weight names {unknown.pop()!r}, which is not a grade")
-        return counts.new_tensor([given.get(grade, 1) for grade in grades])
+            yield from inputs if isinstance(inputs, Bags) else inputs.content()
+        if targets.sample_weight is not None:
+            yield targets.sample_weight
 
     def _empty_network(
         self, architecture: Header, tensors: Tensors, backbone: nn.Module | None
-    ) -> OrdinalNetwork:
-        stored = Architecture(**{**architecture, "shape": tuple(architecture["shape"])})
-        self._class_steps()  # Every class must be a grade.
-        network = lay_out(stored, backbone, len(self.classes_), tensors)
+    ) -> Network:
+        # Released models do not record whether their scorer was trained.
+        fields = {"ranked": self.C != 0, **architecture, "shape": tuple(architecture["shape"])}
+        stored = Architecture(**fields)
+        network = lay_out(stored, backbone, len(self._steps()), tensors)
+        network.temperature = float(getattr(self, "temperature_", 1))
         self.inputs_ = replace(self.inputs_, shape=stored.shape)
         return network
 
 
-def _grade(network: OrdinalNetwork, inputs: Loader, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Each input's probabilities by rank, and its rank score, in float64."""
-    outputs = inputs.apply(lambda x: torch.column_stack(network(x)), device).double()
-    if not outputs.isfinite().all():
-        row = int(outputs.isfinite().all(1).int().argmin())
-        raise ValueError(
-            f"the network overflows on row {row} (counted from 0); check that row, or lower lr"
-        )
-    return outputs[:, :-1].softmax(1), outputs[:, -1].contiguous()
-
-
-def _decode(probabilities: Tensor, how: str) -> Tensor:
-    """The likeliest rank, or the median one, whose expected distance from the truth is least."""
-    return probabilities.argmax(1) if how == "argmax" else (probabilities.cumsum(1) < 0.5).sum(1)
-
-
-def _embed(network: OrdinalNetwork, inputs: Loader, run: Run) -> Loader:
-    """The table of a frozen backbone's features. Each process computes its share, once."""
-    world, features = run.world, network.architecture.features
-    own = replace(inputs, values=inputs.values[world.rank :: world.size])
-    table = torch.empty(0, features, dtype=torch.float32)
-    with run.progress_bar(len(own), unit="input") as bar:
-        if len(own):
-            table = own.apply(network.to(world.device).eval().embed, world.device, bar.update)
-    network.cpu()
-    table = world.all_gather(table.to(world.device), torch.arange(len(inputs)))
-    return Loader(table.cpu().numpy(), (features,))
+def assess(model: CNNPOR, X: Any) -> Grades:
+    """One pass over `X`, from which every prediction follows."""
+    network, device = model._predictor()
+    check_settings(model)
+    logits, scores = fitting.grade(network, fitting.serve(network, model._read(X)), device)
+    cuts, conformity = (getattr(model, name, None) for name in ("kappa_cuts_", "conformity_"))
+    steps, count = model._steps(), len(model.order_)
+    return Grades(logits, scores.numpy(), steps, count, network.temperature, cuts, conformity)

@@ -1,42 +1,39 @@
 """CNNPOR's networks. Their tensors' names and shapes are part of the model file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from ordinal_ext.nn import OrdinalHead
-from ordinal_ext.settings.cnnpor import Settings
-from ordinal_ext.training.backbones import (
-    BUILT_IN,
-    MLP,
-    LeNet,
-    check_users_backbone,
-    count_features,
-    make_backbone,
-)
+from ordinal_ext.training.backbones import BUILT_IN, MLP, LeNet, check_users_backbone, make_backbone
+from ordinal_ext.training.cnnpor.bags import BagMLP, summarise
+from ordinal_ext.training.cnnpor.committee import MEMBERS, BlendedHead, MemberMLP
 from ordinal_ext.training.engine.archive import Tensors
+from ordinal_ext.training.patches import PatchEncoder
 from ordinal_ext.training.scaling import Standardise
 
 # Released pickles look for the backbones here.
-__all__ = ["MLP", "Architecture", "LeNet", "OrdinalNetwork", "build", "lay_out"]
+__all__ = ["MLP", "Architecture", "LeNet", "OrdinalNetwork"]
 
 MAX_INPUT_VALUES = 1 << 28
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that decides a network's shape.
+    """All that decides a network's shape. A new field's default is what older files meant."""
 
-    `backbone` is "mlp", "lenet", a timm name, or None for the user's module. `shape` is that of
-    one input, and `features` is the width of the backbone's output.
-    """
-
-    backbone: str | None
-    shape: tuple[int, ...]
-    features: int
+    backbone: str | None  # "mlp", "lenet", a timm name, or None for the user's module
+    shape: tuple[int, ...]  # of one input, or of a bag's row
+    features: int  # the width of the backbone's output
     frozen: bool
+    calibrated: bool = False
+    ranked: bool = True  # whether any loss trained the scorer
+    filters: int = 0  # of each member; 0 where inputs are neither bags nor cut into patches
+    window: int = 1
+    pool_top: int = 1
+    stage: int | None = None  # of a timm backbone that gives patches
 
     def __post_init__(self) -> None:
         sizes = (*self.shape, self.features)
@@ -45,37 +42,59 @@ class Architecture:
         if max(math.prod(self.shape), self.features) > MAX_INPUT_VALUES:
             raise ValueError(f"an input or its features exceed {MAX_INPUT_VALUES:,} values")
 
+    @property
+    def members(self) -> int:
+        """Only the MLP is cheap enough to train several times over."""
+        return MEMBERS if self.calibrated and self.backbone == "mlp" and not self.frozen else 1
 
-class OrdinalNetwork(nn.Module):
+
+class Network(nn.Module):
     """Raw inputs to `(logits, scores)`: `scale`, then `backbone`, then `head`.
 
-    On a frozen backbone, `head` is a whole network of this kind, for the table of its features.
+    On a frozen backbone, `head` is a whole network, for the table or the bags of its features.
     """
 
-    def __init__(self, architecture: Architecture, backbone: nn.Module, num_ranks: int) -> None:
-        super().__init__()
-        self.architecture = architecture
-        shape, features = architecture.shape, architecture.features
-        is_table = len(shape) == 1
-        self.scale = (
-            Standardise(*shape) if is_table else Standardise(shape[0], 1, 1, dtype=torch.float32)
-        )
-        self.backbone = backbone
-        self.head: OrdinalHead | OrdinalNetwork = (
-            OrdinalNetwork(
-                Architecture("mlp", (features,), MLP.features, False),
-                MLP(features).float(),
-                num_ranks,
-            )
-            if architecture.frozen
-            else OrdinalHead(features, num_ranks).float()
-        )
+    architecture: Architecture
+    scale: Standardise
+    backbone: nn.Module
+    head: "OrdinalHead | BlendedHead | Network"
+    temperature = 1.0  # The estimator stores it, so that `calibrate` changes no tensor here.
 
     @property
     def users_backbone(self) -> nn.Module | None:
         return self.backbone if self.architecture.backbone is None else None
 
-    def embed(self, x: Tensor) -> Tensor:
+    def embed(self, x: Tensor, /, *more: Tensor) -> Tensor:
+        """A loader's batch to what the head takes."""
+        raise NotImplementedError
+
+    def grade(self, x: Tensor, *more: Tensor) -> tuple[Tensor, Tensor]:
+        """A loader's batch to logits before the temperature, and scores."""
+        logits, scores = self.head(self.embed(x, *more))
+        if not self.architecture.ranked and not self.training:
+            scores = logits.softmax(1) @ torch.arange(logits.shape[1]).to(logits)
+        return logits, scores
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self._tempered(*self.grade(x))
+
+    def _tempered(self, logits: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        return logits if self.temperature == 1 else logits / self.temperature, scores
+
+
+class OrdinalNetwork(Network):
+    """For rows of a table, and for images."""
+
+    def __init__(self, architecture: Architecture, backbone: nn.Module, num_ranks: int) -> None:
+        super().__init__()
+        self.architecture, shape = architecture, architecture.shape
+        is_table = len(shape) == 1
+        self.scale = (
+            Standardise(*shape) if is_table else Standardise(shape[0], 1, 1, dtype=torch.float32)
+        )
+        self.backbone, self.head = backbone, _head(architecture, num_ranks)
+
+    def embed(self, x: Tensor, /, *more: Tensor) -> Tensor:
         x = self.scale(x)
         # Faster convolutions, but a user's module may call `view`, which needs the usual layout.
         fast = x.ndim == 4 and self.architecture.backbone is not None
@@ -83,33 +102,87 @@ class OrdinalNetwork(nn.Module):
         features: Tensor = self.backbone(x.contiguous(memory_format=layout))
         return features.flatten(1)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        logits, scores = self.head(self.embed(x))
-        return logits, scores
+
+class BagNetwork(Network):
+    """For bags: packed rows `[N, d]` with `lengths`, or `[B, L, d]` with or without."""
+
+    backbone: BagMLP
+
+    def __init__(self, architecture: Architecture, backbone: BagMLP, num_ranks: int) -> None:
+        super().__init__()
+        self.architecture, self.scale = architecture, Standardise(*architecture.shape)
+        self.backbone, self.head = backbone, _head(architecture, num_ranks)
+
+    def embed(self, x: Tensor, /, *more: Tensor) -> Tensor:
+        features: Tensor = self.backbone(x, *more)
+        return features
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        x = self.scale(x)
+        if lengths is None:
+            lengths = torch.zeros(x.shape[0], dtype=torch.int64, device=x.device) + x.shape[1]
+        return self._tempered(*self.grade(x, lengths, summarise(x, lengths)))
 
 
-def build(
-    settings: Settings, choice: str | nn.Module, shape: tuple[int, ...], num_ranks: int
-) -> OrdinalNetwork:
-    """A network to train."""
-    backbone = make_backbone(choice, shape, settings.pretrained)
-    name, frozen = choice if isinstance(choice, str) else None, bool(settings.freeze_backbone)
-    architecture = Architecture(name, shape, count_features(backbone, shape), frozen)
-    return OrdinalNetwork(architecture, backbone, num_ranks)
+class PatchNetwork(Network):
+    """For images, each of which is the bag of the places of a frozen backbone's feature map."""
+
+    encoder: PatchEncoder
+
+    def __init__(self, architecture: Architecture, encoder: PatchEncoder, num_ranks: int) -> None:
+        super().__init__()
+        self.architecture, self.scale, self.backbone = architecture, encoder.scale, encoder.backbone
+        self.head = _head(architecture, num_ranks)
+        # Not registered, so that its tensors are stored once, under the usual names.
+        vars(self)["encoder"] = encoder
+
+    def embed(self, x: Tensor, /, *more: Tensor) -> Tensor:
+        maps: Tensor = self.encoder(x)
+        return maps.flatten(1, 2).contiguous()
+
+
+def own_network(plan: Architecture, num_ranks: int) -> Network:
+    """A network whose backbone is an MLP. That settles the `features` of `plan`."""
+    inputs = math.prod(plan.shape)
+    if plan.filters:
+        pooling = BagMLP(plan.members, inputs, plan.filters, plan.window, plan.pool_top)
+        return BagNetwork(replace(plan, features=pooling.features), pooling, num_ranks)
+    mlp = MemberMLP(plan.members, inputs) if plan.members > 1 else MLP(inputs).float()
+    return OrdinalNetwork(replace(plan, features=mlp.features), mlp, num_ranks)
+
+
+def _head(architecture: Architecture, num_ranks: int) -> OrdinalHead | BlendedHead | Network:
+    features = architecture.features
+    if architecture.frozen:
+        inner = replace(architecture, backbone="mlp", shape=(features,), frozen=False, stage=None)
+        return own_network(inner, num_ranks)
+    if architecture.calibrated:
+        return BlendedHead(architecture.members, features, num_ranks)
+    return OrdinalHead(features, num_ranks).float()
 
 
 def lay_out(
     architecture: Architecture, module: nn.Module | None, num_ranks: int, tensors: Tensors
-) -> OrdinalNetwork:
+) -> Network:
     """The network for stored tensors. No size that a file merely declares is allocated."""
     name, shape = architecture.backbone, architecture.shape
     check_users_backbone(module, needed=name is None)
+    choice = str(name) if module is None else module
     if len(tensors["scale.mean"]) != shape[0]:
         raise ValueError("its input shape does not fit its tensors")
+    if architecture.frozen and architecture.filters:
+        encoder = PatchEncoder(choice, shape, architecture.stage, pretrained=False)
+        with torch.device("meta"):
+            return PatchNetwork(architecture, encoder, num_ranks)
     # Other backbones may have buffers that are not saved, so they must be built in earnest.
     with torch.device("meta" if name in BUILT_IN else "cpu"):
-        backbone = make_backbone(str(name) if module is None else module, shape, pretrained=False)
+        if name == "mlp" and not architecture.frozen:
+            backbone = own_network(architecture, num_ranks).backbone
+        else:
+            backbone = make_backbone(choice, shape, pretrained=False)
     if name in BUILT_IN and backbone.features != architecture.features:
         raise ValueError("its number of features does not fit its backbone")
     with torch.device("meta"):
+        if isinstance(backbone, BagMLP):
+            return BagNetwork(architecture, backbone, num_ranks)
         return OrdinalNetwork(architecture, backbone, num_ranks)

@@ -30,7 +30,8 @@ class Checkpoint:
     """One file in `folder`, used by the first process alone.
 
     `identity` holds the settings and a digest of the data: a file made for any other is refused.
-    A setting that the file lacks counts as `released` has it.
+    A setting that the file lacks counts as `released` has it. Where this run leaves it at "auto",
+    it takes that value, which `inherited` then holds.
     Random numbers and the learning rate depend only on `seed` and the epoch, and need no state.
     """
 
@@ -44,7 +45,11 @@ class Checkpoint:
     ) -> None:
         self._path, self._identity, self._world = Path(folder) / FILE_NAME, identity, world
         self._saved = world.on_rank_zero(lambda: self._read(released))
-        self.seed: int = seed if self._saved is None else self._saved[0]["seed"]
+        self.seed, self.inherited = seed, {}
+        if self._saved is not None:
+            self.seed, self._identity = self._saved[0]["seed"], self._saved[0]["identity"]
+            newer = identity.keys() - self._identity
+            self.inherited = {name: released[name] for name in newer}
 
     def resume(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
         if self._saved is None:
@@ -84,7 +89,8 @@ class Checkpoint:
             header, tensors = archive.read(self._path)
             if header["format_version"] == 1:
                 legacy.upgrade_checkpoint(header, tensors)
-            theirs = released | header["identity"]
+            automatic = {name: "auto" for name, ours in self._identity.items() if ours == "auto"}
+            theirs = released | automatic | header["identity"]
             changed = [name for name, ours in self._identity.items() if theirs.get(name) != ours]
             if changed:
                 what = "data" if changed == ["data"] else f"settings: {', '.join(changed)}"

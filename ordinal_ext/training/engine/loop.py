@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -66,6 +66,11 @@ class Run:
     patience: int | None
     checkpoint: Checkpoint | None
     verbose: bool
+
+    @property
+    def inherited(self) -> dict[str, Any]:
+        """The settings that are newer than the checkpoint, with the values that it trained by."""
+        return self.checkpoint.inherited if self.checkpoint else {}
 
     @contextmanager
     def seeded(self, *stream: int) -> Iterator[None]:

@@ -1,0 +1,106 @@
+"""The calibrated recipe's training: each member leaves rows out, and is calibrated on them."""
+
+import copy
+from collections.abc import Mapping
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from ordinal_ext.settings.cnnpor import Settings
+from ordinal_ext.training.cnnpor.bags import BagLoader
+from ordinal_ext.training.cnnpor.batches import RankedBatches, to_device
+from ordinal_ext.training.cnnpor.calibration import fit_blend
+from ordinal_ext.training.cnnpor.committee import BlendedHead
+from ordinal_ext.training.cnnpor.network import Network
+from ordinal_ext.training.cnnpor.targets import Targets
+from ordinal_ext.training.engine.loop import Metrics, Run
+from ordinal_ext.training.loader import Loader
+
+_MOST_ROWS = 10_000  # More would slow each epoch, and tell no more.
+
+
+def leave_out(ranks: Tensor, members: int, seed: int) -> Tensor:
+    """For each row, the member that leaves it out, or -1. Each member sees every grade.
+
+    Several members share the rows out as folds. A lone one leaves out a tenth, or up to a fifth for
+    the sake of having 200.
+    """
+    count = len(ranks)
+    shuffled = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+    by_grade = shuffled[ranks[shuffled].argsort(stable=True)]
+    period = members if members > 1 else min(max(count // 200, 5), 10)
+    period = max(period, count * members // _MOST_ROWS)
+    turns = torch.empty_like(ranks).index_put_((by_grade,), torch.arange(count) % period)
+    return turns.where((turns < members) & (ranks.bincount()[ranks] > 1), -1)
+
+
+class HeldOutBatches(RankedBatches):
+    """Trains both opinions of every member, and fits their blend after each epoch."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        chosen: Mapping[str, int],
+        network: Network,
+        inputs: Loader | BagLoader,
+        targets: Targets,
+        run: Run,
+        *,
+        augment: bool,
+    ) -> None:
+        self._head = head = cast(BlendedHead, network.head)
+        self._left_out_by = leave_out(targets.ranks, head.members, run.seed)
+        self.held_out = (self._left_out_by >= 0).nonzero()[:, 0]
+        # `[members, rows]`. Members share their batches, and the loss ignores a row of weight 0.
+        self._weights = (self._left_out_by != torch.arange(head.members)[:, None]).float()
+        rows = self._weights.any(0).nonzero()[:, 0]
+        if targets.sample_weight is not None:
+            self._weights *= targets.sample_weight
+        head.start_from(targets.ranks.bincount(targets.weights))
+        super().__init__(
+            settings, chosen, network, inputs, targets, run, augment=augment, rows=rows
+        )
+        self._link_loss = copy.copy(self._loss)
+        self._link_loss.C = 0.0
+        if self._paired is not None:
+            self._paired = self._paired.repeat(head.members)
+
+    def finish_epoch(self) -> Metrics:
+        metrics = super().finish_epoch()
+        blend, loss = self._world.on_rank_zero(self._fit_blend)
+        self._head.blend.copy_(blend)
+        return metrics | {"held_out_loss": loss}
+
+    def held_out_probabilities(self) -> Tensor:
+        """`[len(held_out), ranks]`, each row's from the member that has not seen it."""
+        return self._head.mix(self._held_out_opinions()).cpu().double().softmax(1)
+
+    def _fit_blend(self) -> tuple[Tensor, float]:
+        prior, rows = self._head.log_prior.cpu(), self.held_out
+        opinions = self._held_out_opinions().cpu() - prior
+        return fit_blend(opinions, prior, self._targets.ranks[rows], self._targets.weights[rows])
+
+    @torch.no_grad()
+    def _held_out_opinions(self) -> Tensor:
+        device, done = self._world.device, 0
+        parts = [torch.empty(2, 0, len(self._head.log_prior), device=device)]
+        for batch in self._inputs.chunks(self.held_out.tolist()):
+            opinions, _ = self._forward(*to_device(batch, device))
+            places = torch.arange(opinions.shape[2])
+            parts.append(opinions[:, self._left_out_by[self.held_out[done + places]], places])
+            done += len(places)
+        return torch.cat(parts, 1)
+
+    def _forward(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        return self._head.opinions(self.module.embed(*batch))
+
+    def _judge(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """One loss spans the members, so the hinge also gives their scores a common scale."""
+        device, members = logits.device, self._head.members
+        (free, linked), scores = logits.flatten(1, 2), scores.flatten()
+        ranks = self._targets.ranks[rows].repeat(members).to(device)
+        weights = self._weights[:, rows].flatten().to(device)
+        loss = self._loss(free, scores, ranks, self._paired, weights)
+        loss = loss + self._link_loss(linked, scores.detach(), ranks, self._paired, weights)
+        return loss, (free.argmax(1) == ranks).sum() / members
