@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import unwrap_if_dead
+from torch._C._functorch import TransformType, get_interpreter_stack, unwrap_if_dead
 from torch.autograd import forward_ad
 from torch.jit._trace import is_tracing
 
 Outputs = tuple[Tensor, ...]
 Dims = tuple[int | None, ...]  # for each input or output, its dimension of samples under `vmap`
+
+_transformable: dict[str, Any] = {}  # for each op, the Function that `torch.func` accepts
 
 
 def differentiable(
@@ -46,9 +48,9 @@ def differentiable(
     def call(*inputs: Any) -> Outputs:
         outputs: Outputs
         if torch.compiler.is_compiling() or is_tracing():
-            outputs = op(*inputs)
+            outputs = _transform(name, *inputs) if _under_func_grad() else op(*inputs)
         elif torch._C._are_functorch_transforms_active():
-            outputs = transformable.apply(*inputs)
+            outputs = _transform(name, *inputs)
         elif torch.is_grad_enabled() or forward_ad._current_level >= 0:
             # All that `Function.apply` would do here before its native half, in less time.
             outputs = record(*[unwrap_if_dead(x) if type(x) is Tensor else x for x in inputs])
@@ -72,10 +74,26 @@ def differentiable(
     torch.library.register_vmap(op, batched)
     plain = _function(name, forward=run_and_save, backward=backward)
     record = super(torch.autograd.Function, plain).apply
-    transformable = _function(
+    _transformable[name] = _function(
         name, forward=run, setup_context=setup_context, backward=backward, vmap=batched
     )
     return call
+
+
+def _transform(name: str, *inputs: Any) -> Any:
+    return _transformable[name].apply(*inputs)
+
+
+def _under_func_grad() -> bool:
+    """Also has Dynamo take `_transform` whole. To say so at import would load all of Dynamo."""
+    found = any(level.key() == TransformType.Grad for level in get_interpreter_stack() or ())
+    if found:
+        torch.compiler.allow_in_graph(_transform)
+    return found
+
+
+# `torch.compiler.assume_constant_result`: Dynamo runs the function, and does not trace it.
+_under_func_grad._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _each_in_turn(

@@ -14,6 +14,7 @@ from python_tests.ecosystem.subjects import (
     build,
     conv,
     every_subject,
+    objective,
     step,
 )
 
@@ -94,6 +95,15 @@ def test_autocast_compiles(name, device):
     torch.testing.assert_close(
         step(model, *inputs, forward=compiled), step(model, *inputs, forward=forward)
     )
+
+
+@pytest.mark.parametrize("name", ["OrdinalHead-CNNPORLoss", "BagMaxConv-packed"])
+def test_per_sample_gradients_compile(name, device):
+    model, (x, integers) = build(name, device).requires_grad_(False), batch(name, device)
+    gradient = torch.func.vmap(torch.func.grad(lambda x: objective(model(x, integers))))
+    compiled = torch.compile(gradient, backend="aot_eager", fullgraph=True)
+    samples = torch.stack([x, -x, x.flip(0)])
+    torch.testing.assert_close(compiled(samples), gradient(samples))
 
 
 def test_a_bad_rank_still_raises_when_compiled():

@@ -1,5 +1,7 @@
 """Each bad argument raises, and the message names the argument and the offending value."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -7,6 +9,8 @@ import ordinal_ext as ox
 
 ERRORS = (TypeError, ValueError, RuntimeError)
 T = torch.tensor
+MASK = {"x": torch.zeros(2, 5, 2), "lengths": None, "mask": torch.ones(2, 5).bool()}
+BATCH = {"lengths": None, "batch": T([0, 1, 0, 1, 1])}
 
 
 def on(backend, arguments):
@@ -21,9 +25,9 @@ def hinge(backend, **changes):
     return ox.adjacent_rank_hinge(**on(backend, arguments | changes))
 
 
-def pool(backend, **changes):
+def pool(backend, function=ox.bag_max_conv, **changes):
     arguments = {"x": torch.zeros(5, 2), "weight": torch.zeros(3, 2), "lengths": T([2, 3])}
-    return ox.bag_max_conv(**on(backend, arguments | changes))
+    return function(**on(backend, arguments | changes))
 
 
 @pytest.mark.parametrize(
@@ -91,11 +95,76 @@ def test_ranks_out_of_range(backend, ranks, message):
         ({"lengths": None, "offsets": T([], dtype=torch.int64)}, "offsets.*empty"),
         ({"x": torch.zeros(2, 5, 2), "lengths": None, "offsets": T([0, 2, 5])}, "offsets.*padded"),
         ({"activation": "gelu"}, "activation is 'gelu'"),
+        ({"padding": -1}, "padding is -1"),
+        ({"padding": "same"}, "padding.*'same'"),
+        ({"allow_tf32": "yes"}, "allow_tf32 is 'yes'"),
+        ({"num_bags": 2}, "num_bags is 2.*only with batch"),
+        ({"batch": BATCH["batch"]}, "lengths or batch, not both"),
+        (MASK | {"lengths": T([2, 3])}, "lengths or mask, not both"),
+        (MASK | {"batch": BATCH["batch"]}, "mask or batch, not both"),
+        (MASK | {"mask": [[1] * 5] * 2}, "mask.*list"),
+        (MASK | {"mask": T([[0, -torch.inf, 0, 0, 0]] * 2)}, "mask is torch.float32.*bool"),
+        (MASK | {"mask": torch.ones(2, 5, 1).bool()}, r"mask.*\[2, 5, 1\].*needs \[2, 5\]"),
+        (MASK | {"mask": torch.ones(1, 5).bool()}, r"mask.*\[1, 5\].*needs \[2, 5\]"),
+        (MASK | {"x": torch.zeros(2, 5)}, r"mask goes with a padded x.*\[2, 5\]"),
+        (MASK | {"padding": 1, "return_indices": True}, "padding is 1.*return_indices"),
+        (BATCH | {"batch": torch.zeros(5)}, "batch.*integer.*float32"),
+        (BATCH | {"batch": torch.zeros(5).bool()}, "batch.*integer.*bool"),
+        (BATCH | {"batch": T([0, 1])}, r"batch.*\[2\].*needs \[5\]"),
+        (BATCH | {"x": torch.zeros(5, 1, 2)}, r"batch goes with a packed x.*\[5, 1, 2\]"),
+        (BATCH | {"num_bags": -1}, "num_bags is -1"),
+        (BATCH | {"num_bags": 2**63 - 1}, f"num_bags is {2**63 - 1}"),
+        (BATCH | {"num_bags": 2.0}, "num_bags.*2.0"),
+        (BATCH | {"padding": 2, "return_indices": True}, "padding is 2.*return_indices"),
     ],
 )
 def test_bag_arguments(backend, changes, message):
+    for function in (ox.bag_max_conv, partial(ox.bag_topk_conv, k=2)):
+        with pytest.raises(ERRORS, match=message):
+            pool(backend, function, **changes)
+
+
+@pytest.mark.parametrize("k", [0, -1, 65, 2.0, True, None])
+def test_k(k):
+    with pytest.raises(ERRORS, match=f"k .*is {k}"):
+        ox.bag_topk_conv(torch.zeros(1, 5, 2), torch.zeros(3, 2), k=k)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"batch": T([0, -1, 0, 0, 0])}, r"batch\[1\] is -1"),
+        ({"batch": T([-3] * 5)}, r"batch\[0\] is -3"),
+        ({"batch": T([0, 4, 0, 0, 0]), "num_bags": 4}, r"batch\[1\] is 4"),
+        ({"batch": BATCH["batch"].to("meta")}, "batch is on meta, but x is on cpu"),
+    ],
+)
+def test_a_bad_batch(changes, message):
     with pytest.raises(ERRORS, match=message):
-        pool(backend, **changes)
+        ox.bag_max_conv(torch.zeros(5, 2), torch.zeros(3, 2), **changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"queries": [[[0.0]]]}, "queries.*list"),
+        ({"documents": None}, "documents.*None"),
+        ({"queries": torch.zeros(3, 4)}, r"queries.*\[3, 4\] and \[5, 6, 4\]"),
+        ({"documents": torch.zeros(6, 4)}, r"documents.*\[2, 3, 4\] and \[6, 4\]"),
+        ({"documents": torch.zeros(5, 6, 7)}, r"\[2, 3, 4\] and \[5, 6, 7\]"),
+        ({"documents": torch.zeros(1, 2, 6, 4)}, r"\[2, 3, 4\] and \[1, 2, 6, 4\]"),
+        ({"documents": torch.zeros(5, 6, 4).half()}, "documents.*float32 and torch.float16"),
+        ({"query_mask": torch.ones(2, 3)}, "query_mask is torch.float32.*bool"),
+        ({"query_mask": torch.ones(1, 3).bool()}, r"query_mask.*\[1, 3\].*needs \[2, 3\]"),
+        ({"document_mask": torch.ones(5, 6)}, "document_mask is torch.float32.*bool"),
+        ({"document_mask": torch.ones(6, 5).bool()}, r"document_mask.*\[6, 5\].*needs \[5, 6\]"),
+        ({"allow_tf32": 2}, "allow_tf32 is 2"),
+    ],
+)
+def test_maxsim_arguments(changes, message):
+    arguments = {"queries": torch.zeros(2, 3, 4), "documents": torch.zeros(5, 6, 4)}
+    with pytest.raises(ERRORS, match=message):
+        ox.maxsim(**arguments | changes)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,17 @@
 """Small inputs with known answers. Unless a test says otherwise: one feature, and a weight of 1."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import ordinal_ext as ox
 from python_tests.ops.compare import FLOATS, INF, NAN, assert_all_equal, assert_equal
 
+LAYOUTS = ["lengths", "offsets", "zero-padded", "nan-padded", "jagged", "holes", "mask", "batch"]
 
-@pytest.fixture(params=["lengths", "offsets", "zero-padded", "nan-padded", "jagged", "holes"])
+
+@pytest.fixture(params=[*LAYOUTS, "first of the top 2"])
 def pool(request, backend):
     """Pools lists of numbers, in each layout, and returns the values and indices of one filter."""
 
@@ -29,13 +33,27 @@ def pool(request, backend):
         elif request.param == "holes":
             starts = backend.tensor(torch.arange(len(bags) + 1) * width)
             x = torch.nested.nested_tensor_from_jagged(padded.flatten(0, 1), starts, lengths.long())
+        elif request.param == "mask":  # every other row is a hole
+            x = torch.stack([padded * NAN, padded], 2).flatten(1, 2)
+            rows = backend.tensor(torch.arange(2 * width))
+            options["mask"] = (rows % 2 == 1) & (rows < 2 * lengths[:, None])
+        elif request.param == "batch":  # the last bag comes first
+            batch = torch.repeat_interleave(lengths)
+            batch, order = batch.sort(descending=True, stable=True)
+            x, options["batch"], options["num_bags"] = packed[order], batch, len(bags)
         else:
             x, options["lengths"] = padded, lengths
         weight = backend.tensor([[taps]], torch.float32)
         bias = None if bias is None else backend.tensor([bias], torch.float32)
-        values, indices = ox.bag_max_conv(x, weight, bias, return_indices=True, **options)
+        function = ox.bag_max_conv if request.param in LAYOUTS else partial(ox.bag_topk_conv, k=2)
+        results = function(x, weight, bias, return_indices=True, **options)
+        values, indices = (result.flatten(1)[:, 0] for result in results)
         assert indices.dtype == torch.int64
-        return values[:, 0], indices[:, 0]
+        if request.param == "mask":
+            indices = indices // 2
+        elif request.param == "batch":
+            indices = torch.where(indices < 0, indices, indices - (len(x) - offsets[1:]))
+        return values, indices
 
     return run
 

@@ -1,46 +1,13 @@
 """Seeded random problems, against the reference and against themselves."""
 
-import random
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 import ordinal_ext as ox
 from ordinal_ext import reference
+from python_tests.ops.bags import pad_bags, problem, run
 from python_tests.ops.compare import FLOATS, NAN, assert_all_equal, assert_equal
-
-
-def problem(seed, *, exact=False, dtype=torch.float32):
-    """x, weight, bias and lengths. Small integers make every sum exact, and ties common."""
-    draw = random.Random(seed).choice
-    torch.manual_seed(seed)
-    features, window = draw([1, 3, 8, 13, 32, 71, 128, 135]), draw([1, 1, 1, 2, 3, 5])
-    filters = draw([1, 3, 7, 16, 19, 40, 65, 130])
-    lengths = torch.randint(0, draw([3, 12, 60, 200]), (draw([1, 2, 5, 12]),))
-    lengths[-1] += 1
-    shapes = (int(lengths.sum()), features), (filters, features, window), (filters,)
-    x, weight, bias = (
-        torch.randint(-2, 3, shape) if exact else torch.randn(shape) for shape in shapes
-    )
-    weight = weight if exact else weight / (features * window) ** 0.5
-    return x.to(dtype), weight.to(dtype), bias.to(dtype), lengths
-
-
-def run(backend, x, weight, bias, lengths, *, function=ox.bag_max_conv, **options):
-    """Values, indices, and the gradients of x, weight and bias."""
-    inputs = [backend.leaf(tensor, tensor.dtype) for tensor in (x, weight, bias)]
-    values, indices = function(
-        *inputs, lengths=backend.tensor(lengths), return_indices=True, **options
-    )
-    upstream = torch.arange(values.numel(), device=values.device).view_as(values) % 5 - 2
-    return values.detach(), indices, *torch.autograd.grad(values, inputs, upstream.to(values.dtype))
-
-
-def pad_bags(x, lengths):
-    return torch.nn.utils.rnn.pad_sequence(
-        x.split(lengths.tolist()), batch_first=True, padding_value=NAN
-    )
 
 
 @pytest.mark.parametrize("seed", range(48))
