@@ -31,6 +31,7 @@ ci: lint test test-native check-cuda test-sanitized
 
 check-full: ci check-oldest $(CUDA_VENV)/.installed
 	$(MAKE) -sC python_tests/native arm no-avx
+	PATH="$(CUDA_TOOLS)/nvidia/cu13/bin:$$PATH" $(BIN)/python -m tools.sweep --build-only 90
 	$(CUDA_VENV)/bin/python -m pytest -q -m slow
 
 # The quick tests under the oldest torch that we support, on a library built with its headers.

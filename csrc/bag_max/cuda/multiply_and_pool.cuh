@@ -223,7 +223,7 @@ class PoolingBlock {
 };
 
 template <class T, class Traits, bool kTensorCores, template <class> class Reduction>
-__global__ void __launch_bounds__(Traits::kThreads, Traits::kResidentBlocks)
+__global__ void __launch_bounds__(Traits::kThreads, resident_blocks(Traits::kResidentBlocks))
     multiply_and_pool(const PoolPlan<RealOf<T>> plan) {
   using Pooling = Reduction<RealOf<T>>;
   if constexpr (kTensorCores) {

@@ -32,13 +32,14 @@ __device__ __forceinline__ void pack_filters(const Problem& problem, const Prepa
   }
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 4) sum_bags(const Problem problem, Extent* sums) {
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
+    sum_bags(const Problem problem, Extent* sums) {
   int64_t lengths[kBagsPerThread];
   const Extent sum = sum_block(shared_memory<BagScan>(), measure(problem, lengths));
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }
 
-__global__ void __launch_bounds__(kBlockThreads, 4)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     tabulate_and_pack(const Problem problem, const Prepared prepared, unsigned table_blocks) {
   if (blockIdx.x < table_blocks) return tabulate_bags(problem, prepared, table_blocks);
   const unsigned slab = blockIdx.x - table_blocks;

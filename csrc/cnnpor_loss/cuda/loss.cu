@@ -38,19 +38,19 @@ struct BlockSums {
   }
 };
 
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     weigh_graded_rows(const CnnporParams params, int64_t* hinge_ranks, const BlockSums sums) {
   sums.keep(weigh_rows(params, hinge_ranks), sums.weights);
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     classify_graded_rows(const CnnporParams params, const BlockSums sums) {
   sums.keep(classify_rows<Real>(params, params.divisor(sums.total(sums.weights))), sums.entropies);
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     add_cross_entropy(const CnnporParams params, const BlockSums sums) {
   const double divisor = params.divisor(sums.total(sums.weights));
   const double sum = sums.total(sums.entropies);

@@ -13,6 +13,16 @@ inline constexpr unsigned kAllLanes = 0xffffffff;
 inline constexpr int kBlockThreads = 256;  // of every kernel that does not say otherwise
 inline constexpr int kBlockWarps = kBlockThreads / kWarpSize;
 
+// For a launch bound; with none, ptxas may spill to gain occupancy. The default leaves a thread 64
+// registers. Before sm_80, a multiprocessor has room for about half as many blocks.
+__host__ __device__ constexpr int resident_blocks(int blocks = 4) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+  return (blocks + 1) / 2;
+#else
+  return blocks;
+#endif
+}
+
 __host__ __device__ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct Grid {

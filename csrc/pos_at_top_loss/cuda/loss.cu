@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kMostBlockThreads, 1)
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     survey_segments(const TopParams params, const TopWorkspace workspace) {
   TopSteps<Real>(params, workspace).survey();
 }
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kMostBlockThreads, 1)
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     push_positives(const TopParams params, const TopWorkspace workspace) {
   TopSteps<Real>(params, workspace).push();
 }
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kMostBlockThreads, 1)
 enum class TopKeys { Scores, Tasks, Rows };
 
 template <class Real>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
     make_top_keys(const TopParams params, const SortBuffers buffers, TopKeys which) {
   for (int64_t i = grid_thread(); i < params.rows * params.tasks; i += grid_threads()) {
     if (which == TopKeys::Scores) {
