@@ -27,7 +27,7 @@ PYTEST = [PYTHON, "-m", "pytest", "-q", "-rsfE", "--tb=short", "-m", "gpu", "-p"
 PYTEST += ["-p", "no:cacheprovider", "--continue-on-collection-errors"]
 SANITIZER_OPTIONS = [
     "--kernel-name=kns=ordinal_ext",  # Watching torch's kernels too would take most of the time.
-    "--launch-timeout=300",  # By default it gives up if CUDA is not used within 10 seconds.
+    "--launch-timeout=300",  # By default it gives up on a program that is slow to reach CUDA.
     "--report-api-errors=no",  # Libraries probe the driver, and we check our own calls.
     "--error-exitcode=1",
 ]
