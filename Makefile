@@ -80,21 +80,21 @@ $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q 'pip>=25.1'
 	$(BIN)/python -m pip install -q '$(TORCH)' --group build --group test --group lint
-	$(BIN)/python -m pip install -q --no-build-isolation -e '.[train]'
+	$(BIN)/python -m pip install -q --no-build-isolation -e '.[formats]'
 	mkdir -p build && touch $@ build/.built
 
 $(CUDA_VENV)/.installed: pyproject.toml
 	test -x $(CUDA_VENV)/bin/python || $(PYTHON) -m venv $(CUDA_VENV)
 	$(CUDA_VENV)/bin/python -m pip install -q 'pip>=25.1'
 	$(CUDA_VENV)/bin/python -m pip install -q $(CUDA_TORCH) --group build --group test --group experiments
-	ORDINAL_EXT_CUDA=off $(CUDA_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[vision]'
+	ORDINAL_EXT_CUDA=off $(CUDA_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[formats,vision]'
 	touch $@
 
 $(OLDEST_VENV)/.installed: pyproject.toml
 	test -x $(OLDEST_VENV)/bin/python || $(PYTHON) -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/python -m pip install -q 'pip>=25.1'
 	$(OLDEST_VENV)/bin/python -m pip install -q '$(OLDEST_TORCH)' --group build --group test
-	ORDINAL_EXT_CUDA=off $(OLDEST_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[train]'
+	ORDINAL_EXT_CUDA=off $(OLDEST_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[formats]'
 	touch $@
 
 $(CUDA_TOOLS)/.installed: pyproject.toml | $(VENV)/.installed

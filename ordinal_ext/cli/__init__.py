@@ -15,12 +15,13 @@ import torch
 from ordinal_ext import _startup
 from ordinal_ext.cli.arguments import parse_arguments
 from ordinal_ext.cli.processes import process_rank
+from ordinal_ext.data.messages import FrameWarning
 
 __all__ = ["main"]
 
 _BAD_INPUT = 2
 _TRAIN_EXTRA = {"sklearn", "pandas", "PIL", "safetensors", "matplotlib", "tqdm"}
-_TRAIN_EXTRA |= {"charset_normalizer", "clevercsv"}
+_TRAIN_EXTRA |= {"charset_normalizer", "clevercsv", "tifffile", "imagecodecs"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -104,6 +105,7 @@ def _plain_warnings() -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", FrameWarning)
         warnings.showwarning = note  # type: ignore[assignment]
         yield
     for text in () if at_once else seen:

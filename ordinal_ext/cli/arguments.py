@@ -11,7 +11,7 @@ from ordinal_ext import build_info
 from ordinal_ext.cli.settings import add_settings
 
 _KINDS = {
-    "cnnpor": "ordered grades of table rows or photos",
+    "cnnpor": "ordered grades of table rows, photos or bags",
     "convmpt": "classes of bags, ranked so that the top of the list is right",
 }
 _EXAMPLES = {
@@ -30,9 +30,9 @@ _EXAMPLES = {
         "convmpt": ["cv convmpt frames.csv --label word --bag take --group speaker --json"],
     },
 }
-_DATA_HELP = "a CSV or TSV table, gzipped or not, or a folder of images"
+_DATA_HELP = "a table (CSV, Excel, Parquet, ARFF, LIBSVM), or a folder of images or feature files"
 _MARGINS_HELP = "add how far each bag's score is above the point where the prediction turns"
-_LISTS = ("--order", "--drop", "--class-weight")
+_LISTS = ("--order", "--drop", "--categorical", "--class-weight")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -124,6 +124,15 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         add(
             "--order", type=_grades, metavar="A,B,C", help="the grades, lowest first; words need it"
         )
+        add("--weight", metavar="COL", help="each example's weight, at least 0")
+    add(
+        "--categorical",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="COLS",
+        help="columns that are words, even if they hold numbers",
+    )
     add(
         "--seed",
         "--random-state",
@@ -133,29 +142,33 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         metavar="N",
         help="default: 0",
     )
-    _add_reading(parser, bags=kind == "convmpt")
+    _add_reading(parser)
     add_settings(parser.add_argument_group("model settings (the defaults adapt to the data)"), kind)
 
 
 def _add_applying(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model_file", type=Path, metavar="MODEL", help="a file that train wrote")
     parser.add_argument("data", type=Path, metavar="DATA", help=_DATA_HELP)
-    _add_reading(parser, bags=True)
+    _add_reading(parser)
 
 
-def _add_reading(parser: argparse.ArgumentParser, *, bags: bool) -> None:
+def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     columns = parser.add_argument_group("columns, by name or by position from 1")
     columns.add_argument("--label", metavar="COL", help="each row's grade or class")
+    columns.add_argument("--id", metavar="COL", help="no feature; printed with the predictions")
     columns.add_argument(
         "--drop", type=_names, action="extend", default=[], metavar="COLS", help="not features"
     )
     either = columns.add_mutually_exclusive_group().add_argument
-    if bags:
-        either("--bag", metavar="COL", help="the id of each row's bag")
-    either("--path", metavar="COL", help="each row's image or .npy bag, relative to the table")
+    either("--bag", metavar="COL", help="the id of each row's bag")
+    either("--path", metavar="COL", help="each row's image or feature file")
+    columns.add_argument(
+        "--root", type=Path, metavar="DIR", help="where those files lie (default: beside the table)"
+    )
 
     add = parser.add_argument_group("the table's format, where it is not recognised").add_argument
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first)")
     add("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
     add("--separator", type=_separator, metavar="CHAR", help="one character, or tab")
     add("--decimal", type=_decimal_mark, metavar="point|comma", help="the decimal mark")

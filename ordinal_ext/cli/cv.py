@@ -51,11 +51,11 @@ def run(
     shown = is_first and plan.settings["verbose"] and sys.stderr.isatty()
     with process_group(plan.settings["device"]):
         for number, name in enumerate(tqdm(parts, "folds", leave=False, disable=not shown), 1):
-            model = plan.new_model(examples.classes)
+            model = plan.new_model(examples)
             if model.checkpoint is not None:
                 model.checkpoint = Path(model.checkpoint, f"fold-{number}")
             training = examples.take(np.delete(np.arange(len(examples)), parts[name]))
-            model.fit(training.inputs, training.labels)
+            model.fit(training.inputs, training.labels, **training.fit_options)
             if is_first:
                 held_out = examples.take(parts[name])
                 answers = predict(model, held_out)

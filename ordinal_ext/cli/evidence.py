@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ordinal_ext.cli.output import write_files
 from ordinal_ext.cli.predictions import BagPredictions, Columns
 from ordinal_ext.data.examples import Examples
+from ordinal_ext.data.feature_files import read_coords
 from ordinal_ext.training import ConvMPT
 
 _LONGEST_NAME = 200  # bytes
@@ -100,8 +101,9 @@ def _bag_ids(examples: Examples) -> list[str]:
 
 def _places(model: ConvMPT, examples: Examples, scores: ByBag) -> Iterator[NDArray[Any] | None]:
     """Each bag's `[rows, 2]`: the column and line of a photo's map, or a file's coordinates."""
-    for bag in scores:
+    files = examples.files
+    for index, bag in enumerate(scores):
         if model.inputs_.kind == "photos":
             yield np.indices(bag.shape[:2]).reshape(2, -1)[::-1].T
         else:
-            yield None
+            yield read_coords(files[index], len(bag)) if files else None

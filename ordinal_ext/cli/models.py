@@ -23,8 +23,11 @@ class Plan:
     settings: dict[str, Any]  # those that were given
     order: Sequence[Any] | None
 
-    def new_model(self, classes: list[Any]) -> Model:
-        settings = dict(self.settings)
+    def new_model(self, examples: Examples) -> Model:
+        classes, schema = examples.classes, examples.schema
+        names = schema.feature_names
+        words = [names[feature] for feature in schema.words or ()]
+        settings: dict[str, Any] = self.settings | {"categorical": words or None}
         if self.kind == "convmpt":
             if (name := settings.get("pos_label")) is not None:
                 settings["pos_label"] = read_labels([name], lambda _: "--pos-label", classes).item()
@@ -44,7 +47,8 @@ def plain_values(options: dict[str, Any]) -> dict[str, Any]:
     kind = options.pop("kind", None)
     request = Request(**take([field.name for field in fields(Request)]))
     dialect = Dialect(**take([field.name for field in fields(Dialect)]))
-    options["source"] = Source(options.pop("data"), kind == "convmpt", request, dialect)
+    data, root = options.pop("data"), options.pop("root")
+    options["source"] = Source(data, kind == "convmpt", request, dialect, root)
     if kind is not None:
         order = options.pop("order", None)
         settings = {"verbose": True} | take(list(SETTINGS[kind]))
@@ -70,5 +74,7 @@ def read_data_for(model: Model, path: Path, source: Source, *, labelled: bool) -
             schema = Schema.from_json(model.inputs_.schema)
         except ValueError as error:
             raise ValueError(f"{path}: {error}; train the model again") from None
+    encoding = model.inputs_.encoding
+    schema = replace(schema, words=None if encoding is None else encoding.word_columns)
     width = getattr(model, "n_features_in_", None)
     return read_for_model(source, schema, width, classes_of(model) if labelled else None)

@@ -1,6 +1,5 @@
 """Where results go: checked before the work starts, and written all at once or not at all."""
 
-import csv
 import io
 import os
 import re
@@ -15,6 +14,8 @@ from ordinal_ext.data.atomic import atomic_write, check_writable, is_stream
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+# A spreadsheet may split at any of these, and would then see a formula inside a cell.
+_NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]')
 _BLOCK_ROWS = 1 << 14
 
 
@@ -69,20 +70,22 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 def to_csv(columns: Mapping[str, NDArray[Any]]) -> bytes:
     """UTF-8 CSV whose numbers read back exactly, and whose text no spreadsheet will run."""
     text = io.StringIO()
-    # csv quotes a carriage return only where it is part of the line end.
-    returns = any("\r" in str(cell) for c in columns.values() if c.dtype.kind in "OU" for cell in c)
-    writer = csv.writer(text, lineterminator="\r\n" if returns else "\n")
-    writer.writerow(columns)
+    text.write(",".join(map(_quoted, columns)) + "\n")
     for start in range(0, len(next(iter(columns.values()))), _BLOCK_ROWS):
         block = (_cells(column[start : start + _BLOCK_ROWS]) for column in columns.values())
-        writer.writerows(zip(*block, strict=True))
+        text.writelines(",".join(row) + "\n" for row in zip(*block, strict=True))
     return text.getvalue().encode(errors="surrogateescape")
 
 
 def _cells(values: NDArray[Any]) -> list[str]:
     if values.dtype.kind not in "OU":
         return [str(value) for value in values]
-    return [
-        "'" + text if text.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(text) else text
-        for text in map(str, values.tolist())
-    ]
+    return [_quoted(_as_text(str(value))) for value in values.tolist()]
+
+
+def _as_text(cell: str) -> str:
+    return "'" + cell if cell.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

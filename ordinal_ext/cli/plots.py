@@ -157,5 +157,6 @@ def _ticks(labels: list[Any]) -> tuple[range, list[str]]:
 
 
 def _short(label: Any) -> str:
-    text = " ".join(str(label).split())
+    # XML, and so SVG, cannot hold control characters.
+    text = "".join(c if c.isprintable() else "\ufffd" for c in " ".join(str(label).split()))
     return text if len(text) <= 20 else text[:19] + "…"

@@ -72,8 +72,8 @@ def judge(model: ConvMPT, bags: Any) -> BagPredictions:
 
 
 def id_columns(examples: Examples) -> Columns:
-    """The bags' ids or the paths. A table's rows have neither: they keep their order."""
-    roles = [role for role in ("bag", "path") if role in examples.ids]
+    """Any `--id`, then the bags' ids or the paths. A table's rows keep their order."""
+    roles = [role for role in ("id", "bag", "path") if role in examples.ids]
     return {role: np.array(examples.ids[role], dtype=object) for role in roles}
 
 

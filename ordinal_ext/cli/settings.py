@@ -9,7 +9,7 @@ from typing import Any
 from ordinal_ext.settings import Rule, cnnpor, convmpt, settings_of
 
 SETTINGS = {"cnnpor": settings_of(cnnpor.Settings), "convmpt": settings_of(convmpt.Settings)}
-_OWN_OPTIONS = ("order", "device", "random_state")
+_OWN_OPTIONS = ("order", "categorical", "device", "random_state")
 
 
 def _size(text: str) -> tuple[int, int]:

@@ -27,9 +27,9 @@ def run(*, source: Source, plan: Plan, out: Path, valid: Path | None) -> None:
     if process_rank() == 0:
         check_outputs({"--out": out}, inputs)
 
-    model = plan.new_model(examples.classes)
+    model = plan.new_model(examples)
     with process_group(plan.settings["device"]):
-        model.fit(examples.inputs, examples.labels, validation_data=validation_data)
+        model.fit(examples.inputs, examples.labels, validation_data, **examples.fit_options)
     if process_rank() == 0:
         model.inputs_.schema = examples.schema.to_json()
         model.save(out)

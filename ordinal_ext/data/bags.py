@@ -1,4 +1,4 @@
-"""Bags of rows, given as arrays or as `.npy` files that are read when needed."""
+"""Bags of rows, given as arrays or as feature files that are read when needed."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +9,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from ordinal_ext.data.feature_files import features_shape, read_features
+
 MAX_FEATURES = 1_000_000
 # Files are kept in memory up to this size in all. Beyond it they are read again in every epoch.
 RESIDENT_BYTES = 64 << 20
@@ -17,12 +19,14 @@ RESIDENT_BYTES = 64 << 20
 class Bags:
     """A checked sequence of finite `[rows, width]` arrays. A bag may have no rows.
 
-    Shapes are checked at once, from a file's header alone; values each time a bag is read.
+    Shapes are checked at once, and values each time a bag is read. `key` names a file's array.
     """
 
-    def __init__(self, bags: Iterable[Any]) -> None:
+    def __init__(self, bags: Iterable[Any], key: str | None = None) -> None:
         self._sources = [_as_source(bag, index) for index, bag in enumerate(list_bags(bags))]
-        shapes = np.array([self._open(index).shape for index in range(len(self))], dtype=np.int64)
+        self._key = key
+        self._stamps = [_stamp(source) for source in self._sources]
+        shapes = np.array([self._shape(index) for index in range(len(self))], dtype=np.int64)
         self.lengths: NDArray[np.int64] = shapes[:, 0].copy()
         self.width = int(shapes[0, 1])
         self.on_disk = any(isinstance(source, str) for source in self._sources)
@@ -39,9 +43,10 @@ class Bags:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> NDArray[Any]:
-        rows = self._open(index)
-        if rows.shape != (self.lengths[index], self.width):
-            raise ValueError(f"{self.name(index)} changed while it was in use; start again")
+        source = self._sources[index]
+        rows = self._read(source, self._stamps[index]) if isinstance(source, str) else source
+        if rows.dtype.kind not in "biuf":
+            raise ValueError(f"{self.name(index)} holds {rows.dtype} values; give real numbers")
         if not np.isfinite(rows).all():
             row, column = np.argwhere(~np.isfinite(rows))[0]
             raise ValueError(
@@ -55,24 +60,29 @@ class Bags:
         source = self._sources[index]
         return source if isinstance(source, str) else f"bag {index}"
 
-    def _open(self, index: int) -> NDArray[Any]:
+    def _read(self, path: str, stamp: object) -> NDArray[Any]:
+        try:
+            return as_array(read_features(path, self._key))
+        finally:  # A file that is being written may also seem damaged.
+            if _stamp(path) != stamp:
+                raise ValueError(f"{path} changed while it was in use; start again") from None
+
+    def _shape(self, index: int) -> tuple[int, ...]:
         source = self._sources[index]
-        rows = _map_file(source) if isinstance(source, str) else source
-        if rows.dtype.kind not in "biuf":
-            raise ValueError(f"{self.name(index)} holds {rows.dtype} values; give real numbers")
-        if rows.ndim != 2 or not 1 <= rows.shape[1] <= MAX_FEATURES:
+        shape = features_shape(source, self._key) if isinstance(source, str) else source.shape
+        if len(shape) != 2 or not 1 <= shape[1] <= MAX_FEATURES:
             raise ValueError(
-                f"{self.name(index)} has shape {rows.shape}; give [rows, features], "
+                f"{self.name(index)} has shape {shape}; give [rows, features], "
                 f"with 1 to {MAX_FEATURES:,} features"
             )
-        return rows
+        return shape
 
 
 def list_bags(bags: Iterable[Any]) -> list[Any]:
     """The bags as they were given, in a list that is not empty."""
     if not isinstance(bags, Iterable) or isinstance(bags, str | bytes | Mapping | pd.DataFrame):
         raise ValueError(
-            "bags must be a sequence of [rows, features] arrays or of .npy paths, "
+            "bags must be a sequence of [rows, features] arrays or of files' paths, "
             f"not a {type(bags).__name__}"
         )
     if not (listed := list(bags)):
@@ -101,14 +111,9 @@ def _as_source(bag: Any, index: int) -> str | NDArray[Any]:
         raise ValueError(f"bag {index} is not a table of numbers ({error})") from None
 
 
-def _map_file(path: str) -> NDArray[Any]:
-    """Mapping allocates nothing for the shape that a header claims, and never unpickles."""
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except FileNotFoundError:
-        raise ValueError(f"{path} does not exist; correct the path") from None
-    except Exception as error:  # The header is parsed as Python, which can fail in many ways.
-        cause = " ".join(str(error).split())[:120]
-        raise ValueError(
-            f"{path} is not a whole .npy file of numbers ({cause}); write it again with numpy.save"
-        ) from None
+def _stamp(source: str | NDArray[Any]) -> tuple[int, int] | None:
+    """What changes when a file is written."""
+    if not isinstance(source, str) or not os.path.exists(source):
+        return None
+    status = os.stat(source)
+    return status.st_size, status.st_mtime_ns

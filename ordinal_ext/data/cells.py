@@ -4,12 +4,10 @@ import math
 import re
 import unicodedata
 
-# fmt: off
-_MISSING = frozenset({
-    "", "nan", "-nan", "na", "n/a", "<na>", "null", "?", "inf", "+inf", "-inf", "infinity",
-    "-infinity", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!",
-})
-# fmt: on
+GAPS = ("", "NaN", "nan", "-nan", "NA", "N/A", "n/a", "<NA>", "NULL", "null", "?", "#N/A")
+
+_GAPS = frozenset(map(str.casefold, GAPS))
+_NOT_FINITE = re.compile(r"[+-]?inf(inity)?|#(div/0!|value!|ref!|num!|name\?|null!)")
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -45,9 +43,14 @@ def any_number(cell: str) -> float | None:
     return next((value for value in values if value is not None and math.isfinite(value)), None)
 
 
+def is_gap(cell: str) -> bool:
+    """Whether the cell is empty, or holds what programs write for no value."""
+    return cell.strip().casefold() in _GAPS
+
+
 def is_missing(cell: str) -> bool:
-    """Whether the cell is empty, or holds what programs write for no value or no finite one."""
-    return cell.strip().casefold() in _MISSING
+    """Whether the cell is a gap, or holds what programs write for no finite value."""
+    return is_gap(cell) or bool(_NOT_FINITE.fullmatch(cell.strip().casefold()))
 
 
 def name_key(name: str) -> str:

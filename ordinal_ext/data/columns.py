@@ -10,7 +10,7 @@ from ordinal_ext.data.cells import name_key
 from ordinal_ext.data.messages import warn
 from ordinal_ext.data.table import Table
 
-_ROLES = ("label", "bag", "path", "group", "fold")
+_ROLES = ("label", "bag", "path", "group", "fold", "id", "weight")
 _NEVER_FEATURES = frozenset({"label", "bag", "group", "fold"})
 _UNNAMED = re.compile(r"(unnamed: \d+(\.\d+)?|\.\.\.1)?")  # as pandas and readr re-save a blank
 _INDEX_NAMES = frozenset({"index", "level 0", "#"})
@@ -25,7 +25,10 @@ class Request:
     path: str | None = None
     group: str | None = None
     fold: str | None = None
+    id: str | None = None
+    weight: str | None = None
     drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
 
     @property
     def roles(self) -> dict[str, str]:
@@ -33,7 +36,7 @@ class Request:
 
     @property
     def given(self) -> list[str]:
-        return [*self.roles.values(), *self.drop]
+        return [*self.roles.values(), *self.drop, *self.categorical]
 
     @property
     def names(self) -> list[str]:
@@ -48,6 +51,14 @@ class Schema:
     has_header: bool = False
     features: list[int] = field(default_factory=list)
     roles: dict[str, int] = field(default_factory=dict)
+    # The features that are words, counted among the features. None if gaps cannot be filled.
+    words: list[int] | None = None
+
+    @property
+    def feature_names(self) -> list[str] | list[int]:
+        if self.has_header:
+            return [self.columns[column] for column in self.features]
+        return [column + 1 for column in self.features]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -59,7 +70,8 @@ class Schema:
             places = [*schema.features, *schema.roles.values()]
             named = all(isinstance(name, str) for name in schema.columns)
             in_range = all(type(c) is int and 0 <= c < len(schema.columns) for c in places)
-            if named and in_range and schema.roles.keys() <= set(_ROLES):
+            has_words = set(schema.words or ()) <= set(range(len(schema.features)))
+            if named and in_range and has_words and schema.roles.keys() <= set(_ROLES):
                 return schema
         raise ValueError("its record of the training columns is damaged")
 
@@ -75,7 +87,11 @@ def select_for_training(table: Table, request: Request) -> Schema:
         raise ValueError(f"{table.path}: no column is left to be a feature; add one, or use --path")
     for column in features if table.has_header else ():
         table.lookup(table.names[column])  # Refuses a name that could not be found again.
-    return Schema(table.names, table.has_header, features, roles)
+    words = [table.find(name, "--categorical") for name in request.categorical]
+    if others := [column for column in words if column not in features]:
+        fault = "is no feature; leave it out of --categorical"
+        raise ValueError(f"{table.path}: {table.title(others[0])} {fault}")
+    return Schema(table.names, table.has_header, features, roles, [*map(features.index, words)])
 
 
 def select_for_model(
@@ -90,9 +106,9 @@ def select_for_model(
         for role in needed:
             if role not in roles and role in schema.roles:
                 roles[role] = _named(table, schema, schema.roles[role], f"--{role}")
-        if "label" in schema.roles and "label" not in roles:  # Not needed, but no feature either.
-            label = table.lookup(schema.columns[schema.roles["label"]])
-            roles |= {} if label is None else {"label": label}
+        for role in schema.roles.keys() & {"label", "id"} - roles.keys():  # They may be absent.
+            column = table.lookup(schema.columns[schema.roles[role]])
+            roles |= {} if column is None else {role: column}
     elif positions := _training_positions(table, request, schema):
         features = [positions[column] for column in schema.features] or None
         roles = {r: positions[c] for r, c in schema.roles.items() if c in positions} | roles
@@ -115,7 +131,7 @@ def select_for_model(
         if column in features:
             fault = f"is a feature of the model; give --{role} another column"
             raise ValueError(f"{table.path}: {table.title(column)} {fault}")
-    return Schema(table.names, table.has_header, features, roles)
+    return Schema(table.names, table.has_header, features, roles, schema.words)
 
 
 def _requested_roles(table: Table, request: Request) -> dict[str, int]:
@@ -197,6 +213,7 @@ def _training_positions(table: Table, request: Request, schema: Schema) -> dict[
         used = sorted({*schema.features, *schema.roles.values()})
         layouts.append(used)
         layouts += [[c for c in layout if c != label] for layout in layouts]
+        layouts.append([c for c in layouts[-1] if c != schema.roles.get("id")])
     fitting = {tuple(layout) for layout in layouts if len(layout) == len(present)}
     if len(fitting) != 1:
         if schema.roles and not request.given:

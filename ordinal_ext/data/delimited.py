@@ -13,7 +13,7 @@ import pandas as pd
 from clevercsv import Detector
 from numpy.typing import NDArray
 
-from ordinal_ext.data.cells import any_number
+from ordinal_ext.data.cells import GAPS, any_number
 from ordinal_ext.data.layout import Row, find_layout
 from ordinal_ext.data.text import TextFile
 
@@ -31,10 +31,13 @@ class Dialect:
     separator: str | None = None
     decimal: str | None = None
     header: int | None = None  # its line, or 0 for a table without one
+    sheet: str | None = None
 
 
 class Delimited:
     """`expected` holds the column names that the caller will ask for; they mark the header."""
+
+    row_word = "line"
 
     def __init__(self, file: TextFile, dialect: Dialect, expected: Collection[str]) -> None:
         self._file = file
@@ -50,6 +53,7 @@ class Delimited:
         first_line, width = self.layout.sample[0].line, len(self.layout.names)
         body = self._file.body().split(b"\n", first_line - 1)[-1]
         lines = self._check_rows(body, first_line, width)
+        gaps: dict[Any, Any] = {column: GAPS for column in columns if column not in text}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
@@ -61,13 +65,17 @@ class Delimited:
                 usecols=columns,
                 index_col=False,
                 dtype=dict.fromkeys(text, object),
-                na_filter=False,
+                keep_default_na=False,
+                na_values=gaps,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 skiprows=np.flatnonzero(lines == 0).tolist(),
                 **_EXACT,
             )
         return cells.set_axis(lines[lines > 0])
+
+    def declared_order(self, column: int) -> None:
+        """Text declares none."""
 
     def _check_rows(self, body: bytes, first_line: int, width: int) -> NDArray[np.int64]:
         """Each row's line, or 0 if it is blank. pandas would pad or cut rows in silence."""

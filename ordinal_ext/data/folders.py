@@ -1,18 +1,20 @@
-"""The photos, or `.npy` bags, under a folder."""
+"""The photos, or feature files, under a folder or named by a table."""
 
+import glob
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-from ordinal_ext.data.messages import quote, warn
+from ordinal_ext.data.feature_files import is_feature_file
+from ordinal_ext.data.images import is_image_name, refuse_other_format
+from ordinal_ext.data.messages import quote, quote_all, warn
 
+_KINDS = {"images": is_image_name, "feature files": is_feature_file}
+_SLIDE_SUFFIX = re.compile(r"\.(svs|ndpi|mrxs|scn|vsi|czi|bif|isyntax|tiff?)$", re.IGNORECASE)
 _LEADING_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?")
-
-
-def is_npy_name(path: str | Path) -> bool:
-    return Path(path).suffix.lower() == ".npy"
 
 
 def leading_number(name: str) -> float | None:
@@ -21,33 +23,57 @@ def leading_number(name: str) -> float | None:
     return float(match[0].replace(",", ".")) if match else None
 
 
-def find_files(folder: Path, is_wanted: Callable[[Path], bool], kind: str) -> list[Path]:
-    """The wanted files at any depth, in the same order on every machine. Others are counted."""
-    found: list[Path] = []
-    skipped: list[Path] = []
-    for path in _walk(folder, ancestors=()):
-        hidden = any(map(_is_hidden, path.relative_to(folder).parts))
-        (found if is_wanted(path) and not hidden else skipped).append(path)
-    if not found:
-        raise ValueError(f"{folder}: there are no {kind} in this folder; check the path")
+def find_files(folder: Path, prefer_features: bool) -> list[Path]:
+    """The files of one kind at any depth, in the same order on every machine."""
+    paths = list(_walk(folder, ancestors=()))
+    visible = [path for path in paths if not any(map(_is_hidden, path.relative_to(folder).parts))]
+    kinds = list(_KINDS)[:: -1 if prefer_features else 1]
+    kind = next((kind for kind in kinds if any(map(_KINDS[kind], visible))), None)
+    if kind is None:
+        for path in visible:
+            refuse_other_format(path)
+        fault = f"there are no {kinds[0]} in this folder, and no {kinds[1]}; check the path"
+        raise ValueError(f"{folder}: {fault}")
+    found = dict.fromkeys(filter(_KINDS[kind], visible))
+    skipped = [path for path in paths if path not in found]
     if skipped:
         count = "1 file that is" if len(skipped) == 1 else f"{len(skipped):,} files that are"
         example = quote(skipped[0].relative_to(folder))
         warn(folder, f"skipped {count} hidden or not {kind}, such as {example}")
-    return found
+    return list(found)
 
 
 def locate_files(folder: Path, names: Sequence[str], where: Callable[[int], str]) -> list[Path]:
-    """The files that a table lists, even if it was written on Windows or macOS."""
-    files = []
+    """The files that a table lists, even if it was written on Windows or macOS.
+
+    A name may lack its extension, or have that of the slide whose features the file holds.
+    """
+    files, by_stem = [], cache(_files_by_stem)
     for row, name in enumerate(names):
         forms = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
-        found = [folder / form for form in (name, *forms) if os.path.isfile(folder / form)]
+        paths = [folder / form for form in (name, *forms)]
+        found = [path for path in paths if os.path.isfile(path)][:1]
+        for path in paths:
+            found = found or by_stem(path.parent).get(path.name, [])
+            if not found and (stem := _SLIDE_SUFFIX.sub("", path.name)) != path.name:
+                found = [*filter(is_feature_file, by_stem(path.parent).get(stem, []))]
         if not found:
-            raise ValueError(
-                f"{where(row)}: there is no file {name!r}; give its path from the table's folder"
-            )
-        files.append(found[0])
+            for path in folder.glob(glob.escape(name) + ".*") if name[0] != "/" else ():
+                refuse_other_format(path)
+            advice = "correct the name, or give the files' folder with --root"
+            raise ValueError(f"{where(row)}: there is no file {name!r} in {folder}; {advice}")
+        if len(found) > 1:
+            fault = f"matches {quote_all(path.name for path in found)}; add its extension"
+            raise ValueError(f"{where(row)}: {quote(name)} {fault}")
+        files += found
+    return files
+
+
+def _files_by_stem(folder: Path) -> dict[str, list[Path]]:
+    files: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()) if os.path.isdir(folder) else ():
+        if is_image_name(path) or is_feature_file(path):
+            files.setdefault(path.stem, []).append(path)
     return files
 
 

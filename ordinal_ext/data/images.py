@@ -2,67 +2,142 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-MAX_PIXELS = 150_000_000
+from ordinal_ext.data import deep_images
+from ordinal_ext.data.deep_images import MAX_PIXELS, Levels
+from ordinal_ext.data.messages import reading, warn
 
 # Raster formats only: Pillow would hand some others, such as EPS, to an outside program.
 _FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
 _SUFFIXES = {
     suffix: name for suffix, name in Image.registered_extensions().items() if name in _FORMATS
 }
+_OTHER_FORMATS = {".heic": "HEIC", ".heif": "HEIF", ".dcm": "DICOM", ".jxl": "JPEG XL"}
 _BORDER_COLOUR = (128, 128, 128)
+_STRIP_PIXELS = 1 << 20
+
+PhotoPath = str | os.PathLike[str]
 
 
-def is_image_name(path: str | os.PathLike[str]) -> bool:
+def is_image_name(path: PhotoPath) -> bool:
     """Whether the name ends like that of a format which `open_photo` reads."""
     return Path(path).suffix.lower() in _SUFFIXES
 
 
-def open_photo(path: str | os.PathLike[str], *, min_side: int | None = None) -> Image.Image:
-    """Decode a photo. With `min_side`, a JPEG may be decoded faster at a size no less than that."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path, formats=sorted(set(_SUFFIXES.values()))) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                if min_side is not None:
-                    image.draft(None, (min_side, min_side))
-                return _to_rgb(ImageOps.exif_transpose(image))
-    except Image.DecompressionBombError:
-        fault = f"has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
-    except FileNotFoundError:
-        fault = "does not exist; correct the path"
-    except UnidentifiedImageError:
-        fault = "is not a readable image; replace or remove it"
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        fault = f"cannot be read as an image ({error}); replace or remove it"
-    raise ValueError(f"{os.fspath(path)} {fault}")
+def refuse_other_format(path: PhotoPath) -> None:
+    if name := _OTHER_FORMATS.get(Path(path).suffix.lower()):
+        raise ValueError(f"{os.fspath(path)} is {name}, which is not read; convert it to PNG")
+
+
+def open_photo(
+    path: PhotoPath, *, min_side: int | None = None, levels: Levels | None = None
+) -> Image.Image:
+    """Decode a photo. With `min_side`, a JPEG may be decoded faster at a size no less than that.
+
+    `levels` is what `find_levels` gave. Without it, photos are read as the first release did.
+    """
+    with _reading(path):
+        if deep_images.is_stack(path):
+            fault = "is a stack of full-size pages; save each page, or their projection, by itself"
+            if levels is not None:
+                raise ValueError(f"{os.fspath(path)} {fault}")
+            warn(os.fspath(path), f"read only the first page, but it {fault}")
+        if levels is not None and (deep := _deep_pixels(path)) is not None:
+            image = deep_images.to_eight_bits(path, deep, levels)
+            return _to_rgb(image)
+        with _open(path) as image:
+            if min_side is not None:
+                image.draft(None, (min_side, min_side))
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
+
+
+def find_levels(paths: Sequence[PhotoPath]) -> Levels:
+    """The values that become black and white in all the photos of more than 8 bits, if any."""
+
+    def deep_photos() -> Iterator[NDArray[Any]]:
+        for path in paths:
+            with _reading(path):
+                if (pixels := _deep_pixels(path)) is not None:
+                    yield pixels
+
+    return deep_images.common_levels(deep_photos(), len(paths))
+
+
+@contextmanager
+def _reading(path: PhotoPath) -> Iterator[None]:
+    name = os.fspath(path)
+    with reading(path, " cannot be read as an image ({}); replace or remove it"):
+        try:
+            yield
+        except Image.DecompressionBombError:
+            fault = f"has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
+            raise ValueError(f"{name} {fault}") from None
+        except UnidentifiedImageError:
+            refuse_other_format(path)
+            raise ValueError(f"{name} is not a readable image; replace or remove it") from None
+
+
+@contextmanager
+def _open(path: PhotoPath) -> Iterator[Image.Image]:
+    # Given a name, Pillow would map some files, and a rewritten map kills the process.
+    with open(path, "rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        image = Image.open(file, formats=sorted(set(_SUFFIXES.values())))
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield image
+
+
+def _deep_pixels(path: PhotoPath) -> NDArray[Any] | None:
+    if deep_images.is_tiff(path):
+        return deep_images.read_tiff(path)
+    with _open(path) as image:
+        return deep_images.read_other(path, image)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips deep pixels at 255, which turns most of them white.
-        pixels = np.asarray(image, dtype=np.float32)
-        white = 1 if image.mode == "F" else 65_535
-        if not 0 <= pixels.min() <= pixels.max() <= white:
-            raise ValueError(f"its pixels are not all between 0 and {white}")
-        image = Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    """Strip by strip, since each step would otherwise hold another copy of a large photo."""
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image
+    result, step = Image.new("RGB", image.size, None), max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, step):
+        strip = image.crop((0, top, image.width, min(top + step, image.height)))
+        if strip.mode.startswith(("I", "F")):
+            strip = _by_nominal_range(strip)
+        elif strip.has_transparency_data:
+            ground = Image.new("RGBA", strip.size, "white")
+            strip = Image.alpha_composite(ground, strip.convert("RGBA"))
+        result.paste(strip.convert("RGB"), (0, top))
+    return result
+
+
+def _by_nominal_range(image: Image.Image) -> Image.Image:
+    # Pillow's own conversion clips deep pixels at 255, which turns most of them white.
+    pixels = np.asarray(image, dtype=np.float32)
+    white = 1 if image.mode == "F" else 65_535
+    if not 0 <= pixels.min() <= pixels.max() <= white:
+        raise ValueError(f"its pixels are not all between 0 and {white}")
+    return Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
 
 
 def typical_size(paths: Sequence[str], *, sample: int = 33) -> tuple[int, int]:
     """The upright (height, width) of a photo with the sample's median area and aspect ratio."""
     chosen = paths[:: -(-len(paths) // sample)]
-    widths, heights = np.array([open_photo(path).size for path in chosen], dtype=float).T
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Any levels give the size.
+        sizes = [open_photo(path, levels=[0, 1]).size for path in chosen]
+    widths, heights = np.array(sizes, dtype=float).T
     area, aspect = np.median(widths * heights), np.median(widths / heights)
     return max(1, round((area / aspect) ** 0.5)), max(1, round((area * aspect) ** 0.5))
 
@@ -70,16 +145,18 @@ def typical_size(paths: Sequence[str], *, sample: int = 33) -> tuple[int, int]:
 class Photos(torch.utils.data.Dataset[torch.Tensor]):
     """Photo files as uint8 `[3, H, W]`: each whole and undistorted, centred on grey."""
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], size: tuple[int, int]) -> None:
+    def __init__(
+        self, paths: Iterable[PhotoPath], size: tuple[int, int], levels: Levels | None = None
+    ) -> None:
         self.paths = [os.fspath(path) for path in paths]
-        self.size = size
+        self.size, self.levels = size, levels
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> torch.Tensor:
         height, width = self.size
-        photo = open_photo(self.paths[index], min_side=2 * max(self.size))
+        photo = open_photo(self.paths[index], min_side=2 * max(self.size), levels=self.levels)
         zoom = min(width / photo.width, height / photo.height)
         fitted = max(1, round(photo.width * zoom)), max(1, round(photo.height * zoom))
         canvas = Image.new("RGB", (width, height), _BORDER_COLOUR)

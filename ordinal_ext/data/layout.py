@@ -1,6 +1,5 @@
 """Finds a table's header and first row of data among its first rows."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import islice, pairwise
@@ -9,11 +8,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ordinal_ext.data.cells import any_number, is_missing, name_key
-from ordinal_ext.data.folders import is_npy_name
+from ordinal_ext.data.feature_files import is_feature_file
 from ordinal_ext.data.images import is_image_name
 from ordinal_ext.data.messages import quote, warn
 
 MAX_COLUMNS = 100_000
+MAX_CELLS = 200_000_000  # in a format that can declare far more than it holds
 
 
 class Row(NamedTuple):
@@ -75,13 +75,23 @@ def find_layout(
     return Layout([str(i + 1) for i in range(width)], False, data)
 
 
+def check_size(path: Path, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise ValueError(
+            f"{path}: {rows:,} rows of {columns:,} columns are over the limit of {MAX_COLUMNS:,} "
+            f"columns or {MAX_CELLS:,} cells; keep fewer, and delete any empty ones"
+        )
+
+
 def _is_value(cell: str) -> bool:
     """Whether the cell looks like data rather than a column's name."""
-    return any_number(cell) is not None or is_image_name(cell.strip()) or is_npy_name(cell.strip())
+    return (
+        any_number(cell) is not None or is_image_name(cell.strip()) or is_feature_file(cell.strip())
+    )
 
 
 def _share_of_values(cells: Iterable[str]) -> float:
-    return fmean([_is_value(cell) for cell in cells if not is_missing(cell)] or [math.nan])
+    return fmean([_is_value(cell) for cell in cells if not is_missing(cell)] or [0])
 
 
 class _Shape:
@@ -105,10 +115,13 @@ class _Shape:
     def is_title(self, row: Row) -> bool:
         return not self.is_wide(row) and not _is_value(row.cells[0])
 
+    def has_names_over_values(self, row: Row) -> bool:
+        return not all(is_missing(row.cells[i]) for i in self.value_columns if i < len(row.cells))
+
     def is_data(self, row: Row) -> bool:
         """Whether a row has no more words than values where the typical rows have values."""
         cells = [row.cells[i] for i in self.value_columns if i < len(row.cells)]
-        return bool(cells) and self.is_wide(row) and not _share_of_values(cells) < 0.5
+        return self.is_wide(row) and _share_of_values(cells) >= 0.5
 
 
 def _find_header(
@@ -133,11 +146,19 @@ def _find_header(
             break
         if shape.is_wide(row):
             candidates.append(row)
-    return max(
+    header = max(
         candidates,
         key=lambda row: (len(wanted_in(row)), min(row.filled, shape.span - 1), row.span),
         default=None,
     )
+    is_doubtful = header and not wanted_in(header) and not shape.has_names_over_values(header)
+    return None if header and is_doubtful and _recurs(header, rows) else header
+
+
+def _recurs(row: Row, rows: list[Row]) -> bool:
+    """Among words, data shows itself by a cell that stands again in the same column."""
+    cells = {(column, cell) for column, cell in enumerate(row.cells) if cell.strip()}
+    return any(cells.intersection(enumerate(o.cells)) for o in rows if o.cells != row.cells)
 
 
 def _counts_columns(row: Row, shape: _Shape) -> bool:

@@ -1,4 +1,4 @@
-"""A table's columns, as numbers or as text, and messages that name their cells."""
+"""A table's columns, as features or as text, and messages that name their cells."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ordinal_ext.data.cells import name_key, parse_number
-from ordinal_ext.data.delimited import Delimited, Dialect
-from ordinal_ext.data.features import read_numbers
+from ordinal_ext.data.delimited import Dialect
+from ordinal_ext.data.features import Wording, discover_features, read_features
+from ordinal_ext.data.formats import open_table
 from ordinal_ext.data.messages import quote, quote_all, warn
 from ordinal_ext.data.text import TextFile
 
 _NO_MARK = "\x01"  # as the decimal mark, it leaves all but whole numbers as text
+_LARGEST_VALUE = float(np.finfo(np.float32).max)
 _SUMMARY_WORDS = frozenset({"total", "totals", "grand total", "sum", "mean"})
 
 
@@ -23,7 +24,7 @@ class Table:
 
     def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = ()) -> None:
         self.path, self._decimal = path, dialect.decimal
-        self._reader = Delimited(TextFile(path, dialect.encoding), dialect, expected)
+        self._reader = open_table(TextFile(path, dialect.encoding), dialect, expected)
         self.names, self.has_header, self._sample = self._reader.layout
         self._columns_by_key: dict[str, list[int]] = {}
         for column, name in enumerate(self.names):
@@ -64,7 +65,10 @@ class Table:
         return f"column {quote(name) if self.has_header and name else column + 1}"
 
     def where(self, line: int, column: int) -> str:
-        return f"{self.path}: line {line}, {self.title(column)}"
+        return f"{self.path}: {self._reader.row_word} {line}, {self.title(column)}"
+
+    def declared_order(self, column: int) -> list[str] | None:
+        return self._reader.declared_order(column)
 
     def peek(self, column: int) -> list[str]:
         """The column's first cells."""
@@ -76,24 +80,39 @@ class Table:
         return len(self._sample[0].cells) > len(self.names)
 
     def read(
-        self, numeric: Sequence[int], text: Mapping[str, int]
-    ) -> tuple[NDArray[np.float64], pd.DataFrame]:
-        """The numbers; and by line, the text of the other columns under their roles."""
+        self,
+        columns: Sequence[int],
+        words: Collection[int] | None,
+        text: Mapping[str, int],
+        *,
+        training: bool,
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The features; and by line, the text of the other columns under their roles.
+
+        `words` counts among `columns`, and is as in `read_features`. Training may find more.
+        """
+        as_text = {*text.values(), *(columns[word] for word in words or ())}
+        numeric = [column for column in columns if column not in as_text]
         first = (row.cells[c] for row in self._sample for c in numeric if c < len(row.cells))
         decimal = self._decimal or _evident_decimal_mark(first)
-        cells = self._reader.load(
-            sorted({0, *numeric, *text.values()}), text.values(), decimal or _NO_MARK
-        )
-        features, lines = cells[list(numeric)], cells.index.to_numpy()
-        numbers = read_numbers(
-            features,
-            decimal or self._decimal_mark(features.select_dtypes(exclude="number")),
-            lambda row, column: self.where(lines[row], numeric[column]),
-            [self.names[column] for column in numeric],
-        )
+        cells = self._reader.load(sorted({0, *columns, *as_text}), as_text, decimal or _NO_MARK)
+        decimal = decimal or self._decimal_mark(cells[numeric].select_dtypes(exclude="number"))
         self._refuse_summary(cells[0])
+        wording = Wording(
+            str(self.path),
+            [self.names[column] for column in columns],
+            title=lambda column: self.title(columns[column]),
+            where=lambda row, column: self.where(cells.index[row], columns[column]),
+            as_words="pass the column to --categorical",
+            as_id="pass it to --id or --drop",
+        )
+        if training and columns:
+            features = discover_features(cells[list(columns)], decimal, words or (), wording)
+        else:
+            features = read_features(cells[list(columns)], decimal, words, wording)
+        _refuse_huge(features.select_dtypes("number"), wording)
         texts = {role: [cell.strip() for cell in cells[c].tolist()] for role, c in text.items()}
-        return numbers, pd.DataFrame(texts, lines, dtype=object)
+        return features, pd.DataFrame(texts, cells.index, dtype=object)
 
     def _refuse_summary(self, first_column: "pd.Series[str]") -> None:
         """A row of totals under a column of ids would pass for one more example."""
@@ -106,8 +125,8 @@ class Table:
 
     def _decimal_mark(self, cells: pd.DataFrame) -> str:
         """For a table whose first rows do not show it."""
-        texts = pd.unique(cells.to_numpy(dtype=object).ravel())
-        marked = [text for text in map(str, texts) if "." in text or "," in text]
+        texts = dict.fromkeys(c for c in cells.to_numpy(dtype=object).flat if isinstance(c, str))
+        marked = [text for text in texts if "." in text or "," in text]
         if mark := _evident_decimal_mark(marked):
             return mark
         doubtful = {"," if "," in c else ".": c for c in marked[::-1] if parse_number(c, ".")}
@@ -125,6 +144,16 @@ class Table:
         if semicolons:
             warn(place, f"read {cell} as a decimal; --decimal overrides that")
         return mark
+
+
+def _refuse_huge(numbers: pd.DataFrame, wording: Wording) -> None:
+    values = numbers.to_numpy()
+    if (huge := (values > _LARGEST_VALUE) | (values < -_LARGEST_VALUE)).any():
+        row, column = np.argwhere(huge)[0]
+        fault = (
+            f"{values[row, column]:g} is too large for float32; correct it or rescale the column"
+        )
+        raise ValueError(f"{wording.where(row, int(numbers.columns[column]))}: {fault}")
 
 
 def _evident_decimal_mark(cells: Iterable[str]) -> str | None:

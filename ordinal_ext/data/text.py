@@ -1,10 +1,12 @@
 """A file's text, whatever its compression, encoding and line ends."""
 
 import gzip
-import re
+import io
 import zlib
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from charset_normalizer import from_bytes
 from charset_normalizer.utils import identify_sig_or_bom
@@ -14,39 +16,41 @@ from ordinal_ext.data.messages import warn
 MAX_LINE_LENGTH = 8 << 20
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
-_NOT_TEXT = {
-    rb"PK\x03\x04": "a workbook or a zip archive",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
-    rb"PAR1\x15": "a Parquet file",
-    rb"\x93NUMPY": "a NumPy array",
-    rb"\xfd7zXZ|\x28\xb5\x2f\xfd": "a compressed archive",
-    rb"\x89PNG|\xff\xd8\xff": "an image",
-}
 
 
 class TextFile:
     """Reads a file once, so it may be a pipe. Only its `head` is read until `body` is asked for."""
 
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path, self._encoding, self._blocks = path, encoding, _read_blocks(path)
-        head = self._start = bytearray(next(self._blocks, b""))
-        for signature, kind in _NOT_TEXT.items():
-            if re.match(signature, head):
-                raise ValueError(f"{path}: this is {kind}, not a table; save it as CSV")
+    def __init__(self, path: Path, encoding: str | None, content: bytes | None = None) -> None:
+        self.path, self._encoding = path, encoding
+        self._blocks = _read_blocks(path) if content is None else iter([content])
+        self.start = bytearray(next(self._blocks, b""))
+
+    @cached_property
+    def head(self) -> str:
+        head = self.start
         for block in self._blocks:
-            self._start += block
+            head += block
             if max(head.count(b"\n"), head.count(b"\r")) > 8:
                 end = max(head.rfind(b"\n"), head.rfind(b"\r"))
                 head = head[: end - end % 4 if b"\0" in head else end]  # Cut no character in two.
                 break
-        self.head = self._decode(bytes(head))
+        return self._decode(bytes(head))
 
     def body(self) -> bytes:
         """The whole text, in UTF-8 and with a last line end."""
-        content = b"".join([self._start, *self._blocks])
+        content = b"".join([self.start, *self._blocks])
         if self._encoding or not content.isascii() or b"\0" in content or b"\r" in content:
             content = self._decode(content).encode()
         return content if content.endswith(b"\n") else content + b"\n"
+
+    def open_binary(self) -> BinaryIO:
+        """For a reader that seeks. A pipe or a gzipped file is first read into memory."""
+        if self.path.is_file():
+            with self.path.open("rb") as file:
+                if file.read(4) == self.start[:4]:
+                    return self.path.open("rb")
+        return io.BytesIO(b"".join([self.start, *self._blocks]))
 
     def _decode(self, content: bytes) -> str:
         encoding = identify_sig_or_bom(content)[0] or self._encoding or self._detect(content)

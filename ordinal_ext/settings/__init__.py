@@ -5,7 +5,7 @@ Internal. It stands beside `training` because `--help` must work without the `[t
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -67,6 +67,11 @@ POSITIVE = Rule("a number above 0", lambda x: _is_number(x) and x > 0, float)
 NOT_NEGATIVE = Rule("a number of at least 0", lambda x: _is_number(x) and x >= 0, float)
 MAX_IMAGE_SIDE = 8192
 _SIDE = integer(1, MAX_IMAGE_SIDE)
+_COLUMNS = Rule(
+    "a list of columns' names",
+    lambda x: isinstance(x, list | tuple) and all(isinstance(n, str | Integral) for n in x),
+    list,
+)
 BACKBONE = instance("a name or an nn.Module", str, torch.nn.Module)
 IMAGE_SIZE = NONE | Rule(
     f"(height, width), each from 1 to {MAX_IMAGE_SIDE}",
@@ -96,6 +101,12 @@ class CommonSettings:
     lr: float | Auto = setting("auto", AUTO | POSITIVE, "peak learning rate")
     patience: int | None = setting(
         None, integer(1) | NONE, "stop after N epochs with no gain on validation_data, or --valid"
+    )
+    categorical: Sequence[str | int] | None = setting(
+        None, _COLUMNS | NONE, "a data frame's columns that are words, even if they hold numbers"
+    )
+    features_key: str | None = setting(
+        None, instance("a name", str) | NONE, "the array to read, in a feature file of several"
     )
     checkpoint: str | os.PathLike[str] | None = setting(
         None,
@@ -157,4 +168,6 @@ def _to_json(value: Any) -> Any:
         return value
     if isinstance(value, torch.nn.Module | torch.Tensor | np.random.RandomState):
         return None
+    if not isinstance(value, Iterable):  # such as the intervals of `pandas.cut`, in `order`
+        return str(value)
     return [_to_json(item) for item in (value.items() if isinstance(value, Mapping) else value)]

@@ -11,7 +11,15 @@ try:
     from ordinal_ext.training.engine.model_file import read_model
 except ModuleNotFoundError as error:
     _missing = (error.name or "").partition(".")[0]
-    if _missing not in {"sklearn", "pandas", "PIL", "safetensors", "tqdm"}:
+    if _missing not in {
+        "sklearn",
+        "pandas",
+        "PIL",
+        "safetensors",
+        "tqdm",
+        "tifffile",
+        "imagecodecs",
+    }:
         raise
     raise ModuleNotFoundError(
         f"ordinal_ext.training needs {_missing}; run: pip install 'ordinal-ext[train]'",

@@ -32,10 +32,12 @@ def check_labels(y: Any, count: int | None = None, name: str = "y") -> Labels:
     labels = given
     if given.dtype == object:
         items = [item.item() if hasattr(item, "item") else item for item in given]
-        if not any(all(isinstance(item, kind) for item in items) for kind in (str, Real)):
+        if not any(
+            all(isinstance(item, kind) for item in items) for kind in (str, Real, pd.Interval)
+        ):
             raise ValueError(f"Unknown label type: {name} must be all numbers or all words")
         labels = np.array(items)
-    if labels.dtype.kind not in "biufU":
+    if labels.dtype.kind not in "biufU" and not _are_intervals(labels):
         raise ValueError(f"Unknown label type: {name} holds {labels.dtype}; give numbers or words")
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         row = np.isinf(labels).argmax()
@@ -65,13 +67,16 @@ def find_order(order: Any, y: Any, classes: Labels) -> Labels:
     dtype = getattr(y, "dtype", None)
     if order is None and isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
         order = dtype.categories
+    elif order is None and type(dtype).__name__ == "Enum":  # of polars
+        order = y.dtype.categories
     if order is not None:
         grades = check_labels(list(order), name="order")
         if len(np.unique(grades)) < len(grades):
             raise ValueError(f"order repeats a grade ({_show(grades)}); list each once")
+        _refuse_recoded(classes, grades)
         return grades
     refuse_continuous(classes, "round it to grades, or list the grades in order=")
-    if classes.dtype.kind in "biuf":
+    if classes.dtype.kind in "biuf" or _are_intervals(classes):
         return classes.copy()
     values = [_as_number(word) for word in classes]
     if not all(map(math.isfinite, values)) or len(set(values)) < len(values):
@@ -80,6 +85,18 @@ def find_order(order: Any, y: Any, classes: Labels) -> Labels:
             "pass order=[lowest, ..., highest]"
         )
     return classes[np.argsort(values)]
+
+
+def _refuse_recoded(classes: Labels, grades: Labels) -> None:
+    """Such codes may count in sorted order or in the user's own, and nothing tells which."""
+    codes = set(classes.tolist()) if classes.dtype.kind in "iu" else set()
+    if codes <= set(range(len(grades))) and codes - set(grades.tolist()):
+        raise ValueError(
+            f"y has the unknown grade {min(codes - set(grades.tolist()))}: it holds "
+            f"{_show(classes)}, and order lists {_show(grades)}. scikit-learn's "
+            "cross_val_predict, VotingClassifier and CalibratedClassifierCV recode labels so; "
+            "leave out order=, and give them the ranks, y = pandas.Categorical(y, order).codes"
+        )
 
 
 def positions(labels: Labels, known: Labels, noun: str, name: str = "y") -> NDArray[np.int64]:
@@ -97,11 +114,15 @@ def positions(labels: Labels, known: Labels, noun: str, name: str = "y") -> NDAr
 
 
 def to_json(labels: Labels) -> dict[str, Any]:
+    if _are_intervals(labels):
+        return {"dtype": "interval", "values": list(map(str, labels))}
     dtype = "str" if labels.dtype.kind == "U" else labels.dtype.name
     return {"dtype": dtype, "values": labels.tolist()}
 
 
 def from_json(stored: dict[str, Any]) -> Labels:
+    if stored["dtype"] == "interval":
+        stored = {"dtype": "object", "values": list(map(_parse_interval, stored["values"]))}
     values, dtype = stored["values"], np.dtype(stored["dtype"])
     if not isinstance(values, list) or not 2 <= len(values) <= MAX_CLASSES:
         raise ValueError(f"it must list 2 to {MAX_CLASSES:,} labels")
@@ -113,6 +134,22 @@ def from_json(stored: dict[str, Any]) -> Labels:
     if labels.tolist() != values or len(set(values)) < len(values):
         raise ValueError("its labels repeat, or do not fit their type")
     return labels
+
+
+def _are_intervals(labels: Labels) -> bool:
+    """Of numbers, as `pandas.cut` gives them."""
+    return labels.dtype == object and all(
+        isinstance(label, pd.Interval) and isinstance(label.left, Real) for label in labels
+    )
+
+
+def _parse_interval(text: str) -> Any:
+    """Intervals are stored as they print, since JSON has no infinity."""
+    ends = [
+        int(end) if end.lstrip("-").isdecimal() else float(end) for end in text[1:-1].split(", ")
+    ]
+    closed: Any = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}[text[0] + text[-1]]
+    return pd.Interval(ends[0], ends[1], closed)
 
 
 def _as_number(word: str) -> float:

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 from ordinal_ext.data.bags import RESIDENT_BYTES
+from ordinal_ext.data.deep_images import Levels
 from ordinal_ext.data.images import Photos
 from ordinal_ext.training.inputs import CHUNK_VALUES
 
@@ -24,6 +25,7 @@ class Loader:
     values: NDArray[Any]
     shape: tuple[int, ...]
     num_workers: int = 0
+    levels: Levels | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -38,7 +40,7 @@ class Loader:
         if self.values.ndim > 1:
             yield from map(self._take, batches)
             return
-        photos = _PhotoBatches(Photos(self.values, (self.shape[1], self.shape[2])))
+        photos = _PhotoBatches(Photos(self.values, (self.shape[1], self.shape[2]), self.levels))
         # With a generator of its own, the loader leaves the global random numbers alone.
         for batch in DataLoader(
             photos, None, sampler=batches, num_workers=self.num_workers, generator=torch.Generator()

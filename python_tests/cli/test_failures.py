@@ -41,7 +41,7 @@ def here(tmp_path, monkeypatch, grade_table, grade_model, bag_table, bag_model):
         ("train cnnpor grades.csv --label grade --order low,low --out old", "listed twice"),
         ("train cnnpor grades.csv --label grade --order low,high --out old", "line 3, column 'gr"),
         ("train cnnpor grades.csv --label constant --drop grade --out old", "only one class"),
-        ("train cnnpor bags.csv --label kind --out old", "line 2, column 'id': 'b60' is text"),
+        ("train cnnpor bags.csv --label kind --out old", "the order of the grades 'x', 'y', 'z'"),
         (f"train cnnpor grades.csv {GRADES} --drop c --out old", "no column 'c' for --drop"),
         (f"train cnnpor grades.csv {GRADES} --epochs many --out old", "--epochs: expected a whole"),
         (f"train cnnpor grades.csv {GRADES} --epochs 0 --out old", "epochs must be"),

@@ -2,6 +2,9 @@
 
 import warnings
 from contextlib import contextmanager
+from dataclasses import replace
+
+import pandas as pd
 
 from ordinal_ext.data.columns import Request
 from ordinal_ext.data.delimited import Dialect
@@ -18,8 +21,14 @@ def source(path, /, *, bags=False, dialect=None, **columns):
     return Source(path, bags or "bag" in columns, Request(**columns), dialect or Dialect())
 
 
+def as_arrays(examples):
+    if isinstance(examples.inputs, pd.DataFrame):
+        return replace(examples, inputs=examples.inputs.to_numpy())
+    return replace(examples, inputs=examples.files or [bag.to_numpy() for bag in examples.inputs])
+
+
 def for_training(path, /, order=None, **options):
-    return read_for_training(source(path, **options), order)
+    return as_arrays(read_for_training(source(path, **options), order))
 
 
 def as_trained(path, /, training, *, labelled=True, **options):
@@ -27,7 +36,8 @@ def as_trained(path, /, training, *, labelled=True, **options):
     schema = training.schema
     options.setdefault("bags", "bag" in schema.roles)
     classes = training.classes if labelled else None
-    return read_for_model(source(path, **options), schema, len(schema.features) or None, classes)
+    width = len(schema.features) or None
+    return as_arrays(read_for_model(source(path, **options), schema, width, classes))
 
 
 @contextmanager

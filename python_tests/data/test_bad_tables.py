@@ -28,8 +28,6 @@ def refusal(tmp_path, content, **options):
 @pytest.mark.parametrize(
     ("cell", "cause"),
     [
-        ("", "is empty"),
-        ("NaN", "not a finite number"),
         ("-inf", "not a finite number"),
         ("#DIV/0!", "not a finite number"),
         ("1e39", "too large"),
@@ -58,7 +56,6 @@ def test_a_bad_cell_is_named_wherever_it_is(tmp_path, cell, cause, rows_above, h
         ("y\n0\n1\n", "no column is left to be a feature"),
         ("a,a,y\n" + GOOD, "columns 1 and 2 are both named 'a'"),
         ("a,,y\n" + GOOD, "column 2 has values but no name"),
-        ("a,b,y\n1,red,0\n2,blue,1\n", "line 2, column 'b': 'red' is text"),
         ("a,b,y\n" + GOOD + "1,0\n" + GOOD, "line 4 has the wrong number of cells, 2 for 3"),
         ("a,b,y\n" + GOOD + "1,5,2,0\n" + GOOD, "line 4 has the wrong number of cells, 4 for 3"),
         ("a,y\n1,5,0\n2,5,1\n7,25,1\n", "line 2 has the wrong number of cells, 3 for 2"),

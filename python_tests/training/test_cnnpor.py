@@ -188,8 +188,8 @@ def with_cell(value):
 @pytest.mark.parametrize(
     ("settings", "table", "y", "message"),
     [
-        ({}, with_cell("n/a"), Y, "column 'c' of X is not numeric .'n/a' at row 7"),
-        ({}, with_cell(None), Y, "empty cell.* at row 7 .*column 'c'"),
+        ({}, with_cell("1.2.3"), Y, "row 7 .*column 'c': '1.2.3' is not a number"),
+        ({}, with_cell(np.inf), Y, "row 7 .*column 'c': 'inf' is not a finite number"),
         ({}, with_cell(np.inf).to_numpy(float), Y, "infinity at row 7 .*column 2"),
         ({}, with_cell("n/a").to_numpy(), Y, "holds text.*n/a"),
         ({}, X[:, 0], Y, "Reshape your data"),

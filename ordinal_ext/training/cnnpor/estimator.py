@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from ordinal_ext.training.engine.loop import Run
 from ordinal_ext.training.inputs import Kind, describe, describe_bags, holds_bags
 from ordinal_ext.training.labels import Labels
 from ordinal_ext.training.loader import Loader
+from ordinal_ext.training.ranges import warn_if_scales_differ
 
 
 class CNNPOR(Settings, Estimator):
@@ -71,6 +72,8 @@ class CNNPOR(Settings, Estimator):
             if validation_data is not None:
                 sets.append(self._read(validation_data[0], "the validation X"))
                 steps = self._true_steps(validation_data[1], len(sets[1]), "the validation y")
+                if self.inputs_.kind == "table":
+                    warn_if_scales_differ(*(cast(Loader, each).values for each in sets))
             run = self._start_run(world, targets.ranks, self._content(sets, steps, targets))
             recipe = self._choose_recipe(run)
             with run.seeded():
@@ -144,7 +147,7 @@ class CNNPOR(Settings, Estimator):
         """Note what the inputs and the grades are like, and choose the backbone for them."""
         if is_bags := holds_bags(X):
             X = list_bags(X)
-        self.inputs_, values = describe_bags(X) if is_bags else describe(X)
+        self.inputs_, values = (describe_bags if is_bags else describe)(X, self)
         given = labels.check_labels(y, len(values))
         weights = check_weights(sample_weight, len(values))
         if weights is not None and not weights.all():
@@ -163,7 +166,11 @@ class CNNPOR(Settings, Estimator):
                 raise ValueError("X holds bags, which take no backbone; leave out its settings")
             return "mlp", values, targets
         backbone = self._choose_backbone(values)
-        return backbone, Loader(values, self.inputs_.shape, self.num_workers), targets
+        return (
+            backbone,
+            Loader(values, self.inputs_.shape, self.num_workers, self.inputs_.levels),
+            targets,
+        )
 
     def _choose_backbone(self, values: NDArray[Any]) -> str | nn.Module:
         """Also settles the size at which it sees images."""
@@ -186,10 +193,10 @@ class CNNPOR(Settings, Estimator):
         if self.inputs_.kind == "bags":
             return self._read_bags(X, f"the bags of {name}")
         values = self.inputs_.read(X, name, self._kind, resize=bool(self.image_size))
-        return Loader(values, self.inputs_.shape, self.num_workers)
+        return Loader(values, self.inputs_.shape, self.num_workers, self.inputs_.levels)
 
     def _read_bags(self, X: Any, name: str = "the bags") -> Bags:
-        return self.inputs_.read_bags(X, name, self._kind)
+        return self.inputs_.read_bags(X, name, self._kind, self.features_key)
 
     def _true_steps(self, y: Any, count: int, name: str) -> Integers:
         return labels.positions(labels.check_labels(y, count, name), self.order_, "grade", name)

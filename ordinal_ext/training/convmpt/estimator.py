@@ -379,7 +379,7 @@ class ConvMPT(Settings, Estimator):
         tasks = 1 if len(self.classes_) == 2 else len(self.classes_)
         with torch.device("meta"):
             network = BagNetwork(
-                stored, width if has_encoder else self.n_features_in_, filters, window, tasks
+                stored, width if has_encoder else self.inputs_.shape[0], filters, window, tasks
             )
         if has_encoder:
             choice = str(stored.backbone) if backbone is None else backbone

@@ -29,11 +29,11 @@ def describe_examples(settings: Settings, given: Any) -> tuple[InputSpec, Exampl
                 "backbone, stage and image_size are for photos, but these bags are rows of "
                 "features; leave those settings out"
             )
-        return describe_bags(listed)
-    spec, paths = describe(listed)
+        return describe_bags(listed, settings)
+    spec, paths = describe(listed, settings)
     size = settings.image_size or backbones.choose_photo_size(_backbone(settings), paths)
     spec.shape = (spec.shape[0], *map(int, size))
-    return spec, Loader(paths, spec.shape, settings.num_workers)
+    return spec, Loader(paths, spec.shape, settings.num_workers, spec.levels)
 
 
 def read_examples(settings: Settings, spec: InputSpec, given: Any, name: str) -> Examples:
@@ -44,8 +44,13 @@ def read_examples(settings: Settings, spec: InputSpec, given: Any, name: str) ->
         found, wanted = kinds if spec.kind == "photos" else kinds[::-1]
         raise ValueError(f"{name} are {found}, but the model takes {wanted}")
     if spec.kind != "photos":
-        return spec.read_bags(listed, name, "ConvMPT")
-    return Loader(spec.read(listed, name, "ConvMPT", resize=True), spec.shape, settings.num_workers)
+        return spec.read_bags(listed, name, "ConvMPT", settings.features_key)
+    return Loader(
+        spec.read(listed, name, "ConvMPT", resize=True),
+        spec.shape,
+        settings.num_workers,
+        spec.levels,
+    )
 
 
 def make_encoder(settings: Settings, photos: Loader, run: Run) -> PatchEncoder:

@@ -18,7 +18,7 @@ from ordinal_ext.training.engine.checkpoint import Checkpoint, Progress
 from ordinal_ext.training.engine.loop import Run
 from ordinal_ext.training.engine.model_file import StoredModel
 from ordinal_ext.training.engine.world import World, choose_device
-from ordinal_ext.training.labels import Labels
+from ordinal_ext.training.labels import Labels, to_json
 
 
 class Estimator(ClassifierMixin, StoredModel):  # type: ignore[misc]
@@ -33,7 +33,7 @@ class Estimator(ClassifierMixin, StoredModel):  # type: ignore[misc]
     def n_features_in_(self) -> int:
         if len(self.inputs_.shape) > 1:
             raise AttributeError("a model of images has no n_features_in_")
-        return self.inputs_.shape[0]
+        return self.inputs_.columns
 
     @property
     def feature_names_in_(self) -> Labels:
@@ -74,7 +74,8 @@ class Estimator(ClassifierMixin, StoredModel):  # type: ignore[misc]
             raise ValueError("every process must call fit with the same, whole data and settings")
         if self.checkpoint is None:
             return Run(world, seeds[0], self.patience, None, bool(self.verbose))
-        content = [labels, world.on_rank_zero(lambda: digest(data)), self.classes_.tolist()]
+        classes = to_json(self.classes_)["values"]
+        content = [labels, world.on_rank_zero(lambda: digest(data)), classes]
         identity = {"estimator": self._kind, **stored, "data": content}
         released = settings.released_settings(type(self))
         checkpoint = Checkpoint(self.checkpoint, identity, released, seeds[0], world)
