@@ -1,9 +1,10 @@
 """`ordinal-ext demo`: both models, each beside a baseline, on scikit-learn's own data."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
@@ -11,14 +12,7 @@ from sklearn.model_selection import train_test_split
 from ordinal_ext import metrics
 from ordinal_ext.training import CNNPOR, ConvMPT
 
-
-class Contest(NamedTuple):
-    task: str
-    measure: str
-    model: str
-    model_result: float
-    baseline: str
-    baseline_result: float
+_COVERAGE, _FPR = 0.8, 0.05
 
 
 def run() -> None:
@@ -26,55 +20,72 @@ def run() -> None:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        _print_contests()
+        _grade_patients()
+        _detect_eights()
     finally:
         torch.set_num_threads(threads)
-
-
-def _print_contests() -> None:
-    for hold_contest in (grade_patients, rank_digits):
-        contest = hold_contest()
-        print(
-            f"{contest.task}\n"
-            f"  {contest.measure}:\n"
-            f"    {contest.model_result:.3f}  {contest.model}\n"
-            f"    {contest.baseline_result:.3f}  baseline: {contest.baseline}\n",
-            flush=True,
-        )
     print("Next, your own files: ordinal-ext train --help")
 
 
-def grade_patients() -> Contest:
-    features, progression = load_diabetes(return_X_y=True)
-    x_train, x_test, train, test = train_test_split(
-        features, progression, test_size=0.3, random_state=0
+def _grade_patients() -> None:
+    print("Ordered grades: the progression of diabetes, in five grades, from ten measurements")
+    x, progression = load_diabetes(return_X_y=True)
+    train, rest = train_test_split(np.arange(len(x)), test_size=0.5, random_state=0)
+    held_out, test = train_test_split(rest, test_size=0.6, random_state=0)
+    y = np.digitize(progression, np.quantile(progression[train], [0.2, 0.4, 0.6, 0.8]))
+
+    model = CNNPOR(decode="median", random_state=0, verbose=True).fit(x[train], y[train])
+    model.calibrate(x[held_out], y[held_out])
+
+    median = np.full(len(test), np.median(y[train]), dtype=int)
+    _show(
+        f"mean absolute error on {len(test)} new patients, lower is better",
+        (metrics.mae(y[test], model.predict(x[test])), "CNNPOR"),
+        (metrics.mae(y[test], median), "baseline: always the median grade"),
     )
-    edges = np.quantile(train, [0.2, 0.4, 0.6, 0.8])
-    y_train, y_test = np.digitize(train, edges), np.digitize(test, edges)
-    model = CNNPOR(decode="median", random_state=0, verbose=True).fit(x_train, y_train)
-    return Contest(
-        "Ordered grades: the progression of diabetes, in five grades, from ten measurements",
-        f"mean absolute error on {len(y_test)} held-out patients, lower is better",
-        "CNNPOR",
-        metrics.mae(y_test, model.predict(x_test)),
-        "always the median grade",
-        metrics.mae(y_test, np.full_like(y_test, np.median(y_train))),
+    low, high = model.predict_interval(x[test], _COVERAGE)
+    _show(
+        f"intervals, calibrated to hold the true grade {_COVERAGE:.0%} of the time",
+        (np.mean((low <= y[test]) & (y[test] <= high)), "of them hold it"),
+        (np.mean(high - low + 1), "grades in each, on average"),
     )
+    print()
 
 
-def rank_digits() -> Contest:
-    digits = load_digits()
-    train, test, y_train, y_test = train_test_split(
-        digits.images, digits.target, test_size=0.3, stratify=digits.target, random_state=0
+def _detect_eights() -> None:
+    print("Bags: pages of six handwritten digits, labelled only by whether they have an 8")
+    images, digits = load_digits(return_X_y=True)
+    known, unseen = train_test_split(np.arange(len(digits)), test_size=0.5, random_state=0)
+    rng = np.random.default_rng(0)
+    train, held_out, test = (rng.choice(pool, (600, 6)) for pool in (known, unseen, unseen))
+
+    def has_eight(pages: NDArray[Any]) -> Any:
+        return (digits[pages] == 8).any(1)
+
+    model = ConvMPT(random_state=0, verbose=True).fit(images[train], has_eight(train))
+    model.calibrate(images[held_out], has_eight(held_out), fpr=_FPR)
+    baseline = LogisticRegression(max_iter=2000).fit(images[train].mean(1), has_eight(train))
+
+    pages, truth = images[test], has_eight(test)
+    _show(
+        f"share of new pages with an 8 that score above all {np.sum(~truth)} without (Pos@Top)",
+        (model.score(pages, truth), "ConvMPT"),
+        (
+            metrics.pos_at_top(truth, baseline.decision_function(pages.mean(1))),
+            "baseline: logistic regression on a page's mean",
+        ),
     )
-    model = ConvMPT(window=3, random_state=0, verbose=True).fit(train, y_train)
-    baseline = LogisticRegression(max_iter=2000).fit(train.reshape(len(train), -1) / 16, y_train)
-    scores = baseline.decision_function(test.reshape(len(test), -1) / 16)
-    return Contest(
-        "Bags: handwritten digits, each a bag of its eight rows of pixels",
-        f"share of {len(y_test)} held-out digits scored above every other digit (Pos@Top)",
-        "ConvMPT",
-        model.score(test, y_test),
-        "logistic regression on all 64 pixels",
-        float(np.mean([metrics.pos_at_top(y_test == d, scores[:, d]) for d in baseline.classes_])),
+    alarms, peaks = model.predict(pages), np.argmax(model.instance_scores(pages), axis=1)
+    pointed_at = digits[test[np.arange(len(test)), peaks]]
+    _show(
+        f"an alarm, calibrated to sound on at most {_FPR:.0%} of pages without an 8",
+        (alarms[~truth].mean(), "of those raise it"),
+        (alarms[truth].mean(), "of the pages with an 8 raise it"),
+        (np.mean(pointed_at[truth] == 8), "of the pages with an 8 have their highest score on it"),
     )
+    print()
+
+
+def _show(measure: str, *results: tuple[Any, str]) -> None:
+    lines = (f"    {value:.3f}  {meaning}" for value, meaning in results)
+    print(f"  {measure}:", *lines, sep="\n", flush=True)

@@ -80,9 +80,13 @@ def test_a_core_install_has_help_and_doctor_and_names_the_extra(request):
     assert result.stderr.count("pip install 'ordinal-ext[train]'") == 2
 
 
-def test_both_models_beat_their_baselines_in_the_demo(cli):
-    output = cli("demo").out
-    results = map(float, re.findall(r"^    (\d\.\d+)  ", output, re.MULTILINE))
-    cnnpor_error, baseline_error, convmpt_share, baseline_share = results
-    assert cnnpor_error < baseline_error
-    assert convmpt_share > baseline_share
+def test_both_models_beat_their_baselines_and_keep_their_promises_in_the_demo(cli):
+    figures = [*map(float, re.findall(r"^    (\d\.\d+)  ", cli("demo").out, re.MULTILINE))]
+    error, baseline_error, coverage, width = figures[:4]
+    assert error < baseline_error
+    assert coverage > 0.72
+    assert width < 4
+    on_top, baseline_on_top, fpr, tpr, located = figures[4:]
+    assert on_top > baseline_on_top
+    assert fpr <= 0.05
+    assert min(tpr, located) > 0.7
