@@ -6,9 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
@@ -31,6 +29,8 @@ def is_stack(path: str | os.PathLike[str]) -> bool:
     """Whether a TIFF has several full-size pages. Thumbnails and a pyramid's levels are smaller."""
     if not is_tiff(path):
         return False
+    import tifffile
+
     with tifffile.TiffFile(path) as tiff:
         first, others = tiff.pages.first, (page.aspage() for page in islice(tiff.pages, 1, 64))
         size = first.imagelength, first.imagewidth
@@ -42,6 +42,8 @@ def is_stack(path: str | os.PathLike[str]) -> bool:
 
 def read_tiff(path: str | os.PathLike[str]) -> Pixels | None:
     """The first page, or None for one that is left to Pillow."""
+    import tifffile
+
     with tifffile.TiffFile(path) as tiff:
         page, kinds = tiff.pages.first, tifffile.PHOTOMETRIC
         is_deep = page.bitspersample > 8 or page.sampleformat != tifffile.SAMPLEFORMAT.UINT
@@ -66,6 +68,8 @@ def read_tiff(path: str | os.PathLike[str]) -> Pixels | None:
 def read_other(path: str | os.PathLike[str], image: Image.Image) -> Pixels | None:
     """The pixels of an opened image, or None if they have 8 bits."""
     if image.format == "PNG" and ";16" in str(image.tile[0][3]):  # type: ignore[attr-defined]
+        import imagecodecs
+
         pixels = imagecodecs.png_decode(Path(path).read_bytes())
         exif = Image.Exif()  # Asking the image would decode it again.
         exif.load(image.info.get("exif", b""))

@@ -11,15 +11,7 @@ try:
     from ordinal_ext.training.engine.model_file import read_model
 except ModuleNotFoundError as error:
     _missing = (error.name or "").partition(".")[0]
-    if _missing not in {
-        "sklearn",
-        "pandas",
-        "PIL",
-        "safetensors",
-        "tqdm",
-        "tifffile",
-        "imagecodecs",
-    }:
+    if _missing not in {"sklearn", "pandas", "PIL", "safetensors", "tqdm"}:
         raise
     raise ModuleNotFoundError(
         f"ordinal_ext.training needs {_missing}; run: pip install 'ordinal-ext[train]'",
