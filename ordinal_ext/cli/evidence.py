@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from ordinal_ext.cli.output import write_files
 from ordinal_ext.cli.predictions import BagPredictions, Columns
@@ -91,7 +92,9 @@ def write_heat_maps(
         )
     scale = heatmaps.Scale.of(maps)
     files[0].parent.mkdir(exist_ok=True)
-    for file, heat_map in zip(files, maps, strict=True):
+    for file, heat_map in zip(
+        files, tqdm(maps, "heat maps", leave=False, disable=None), strict=True
+    ):
         write_files({file: heatmaps.draw(heat_map, scale)})
 
 

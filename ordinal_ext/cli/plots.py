@@ -93,8 +93,8 @@ def _roc_curves(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) ->
     if predictions.promise:
         fpr = max(left_edge, predictions.promise["fpr"])
         axes.axvline(fpr, color="black", linewidth=1, linestyle="--")
-        note = f" promised: {predictions.promise['fpr']:g} "
-        axes.text(fpr, 0.02, note, size="small", ha="right", va="bottom", rotation=90)
+        note = f"promised: {predictions.promise['fpr']:g}"
+        axes.annotate(note, (fpr, 0.3), (4, 0), textcoords="offset points", rotation=90, size=8)
     chance = np.geomspace(left_edge, 1)
     axes.plot(chance, chance, ":", color="grey")
     axes.set(
@@ -122,7 +122,7 @@ def _rates_at_cutoff(
     false, true = (Rate.of(int(alarms[s].sum()), int(s.sum())) for s in (~positive, positive))
     (x, *across), (y, *up) = np.maximum(false, left_edge), true
     axes.plot(across, [y, y], "-|", [x, x], up, "-_", color=colour, linewidth=1, markersize=5)
-    axes.plot(x, y, "o", color=colour, markeredgecolor="white")
+    axes.plot(x, y, "o", color=colour, markeredgecolor="white", clip_on=False, zorder=3)
 
 
 def _margins(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) -> None:

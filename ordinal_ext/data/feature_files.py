@@ -113,9 +113,13 @@ def read_coords(path: str | os.PathLike[str], rows: int) -> NDArray[Any] | None:
     """Each row's place in its slide, `[rows, 2]`, if the file has them."""
     with _open(name := os.fsdecode(path)) as arrays:
         for stored in (arrays[key] for key in _PLACES if key in arrays):
-            if (shape := _checked_shape(name, stored)) == (rows, 2):
-                return np.asarray(stored.read()).reshape(shape)
-            warn(name, f"left out its coordinates, whose shape is {shape} and not {(rows, 2)}")
+            if (shape := _checked_shape(name, stored)) != (rows, 2):
+                warn(name, f"left out its coordinates, whose shape is {shape} and not {(rows, 2)}")
+                continue
+            coords = np.asarray(stored.read()).reshape(shape)
+            if np.isfinite(coords).all():
+                return coords
+            warn(name, "left out its coordinates, which are not all finite numbers")
     return None
 
 

@@ -144,6 +144,22 @@ def test_instances_and_heat_maps_of_a_table(cli, bag_model, bag_table, tmp_path)
     }
 
 
+def test_slides_are_drawn_at_their_coordinates(cli, tmp_path, monkeypatch):
+    corners = [np.column_stack(divmod(np.arange(len(bag)), 3)) * 256 for bag in NEW_BAGS[:4]]
+    spoilt = [*corners[:2], corners[2] * np.nan, corners[3] + np.inf]
+    for number, coords in enumerate(spoilt):
+        np.savez(tmp_path / f"{number}.npz", features=NEW_BAGS[number], coords=coords)
+    (sheet := tmp_path / "slides.csv").write_text("slide,kind\n0,a\n1,b\n2,a\n3,b\n")
+    cli("train convmpt", sheet, "--path slide --label kind --max-iter 5 --out", tmp_path / "m")
+    drawn, draw = [], heatmaps.draw
+    monkeypatch.setattr(heatmaps, "draw", lambda *given: drawn.append(given[0]) or draw(*given))
+    outputs = "--instances", tmp_path / "i.csv", "--heatmaps", tmp_path / "maps"
+    assert cli("predict", tmp_path / "m", sheet, *outputs).err.count("not all finite") == 2
+    np.testing.assert_equal([each.coords for each in drawn], [*corners[:2], None, None])
+    places = pd.read_csv(tmp_path / "i.csv")[["x", "y"]].dropna()
+    np.testing.assert_equal(places.to_numpy(), np.concatenate(corners[:2]))
+
+
 def test_heat_maps_replace_nothing_else(cli, model, new, grade_model, grade_table, tmp_path):
     command = "predict", model, new, "--heatmaps"
     assert "also reads or writes" in cli.refuses(*command, tmp_path, "--out", tmp_path / "7.png")
