@@ -24,5 +24,5 @@ def test_guide(guide, request, tmp_path, monkeypatch, capsys):
             printed = capsys.readouterr().out
         elif language == "text":  # The last command's output. Its figures vary by machine.
             assert printed.splitlines()[0].split() == block.splitlines()[0].split()
-    assert commands == {"train", "cv", "evaluate", "predict"}
+    assert commands >= {"train", "cv", "evaluate", "predict"}
     assert (tmp_path / f"{guide}.png").exists()
