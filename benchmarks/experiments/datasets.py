@@ -3,10 +3,12 @@
 import os
 import warnings
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_diabetes
 from sklearn.model_selection import StratifiedGroupKFold
 
 from benchmarks.experiments import pretrained
@@ -109,11 +111,44 @@ def coffee_features(size: int | None = None) -> Examples:
     return replace(photos, x=np.stack([cells.mean(0) for cells in maps]))
 
 
+def knee_photos(size: int | None = None) -> Examples:
+    """Folds 0, 1 and 2 are the training, test and validation splits, which share no patient."""
+    paths = sorted(_folder("knee_osteoarthritis").glob("*/*/*.jpg"))
+    folds = [["train", "test", "val"].index(path.parent.parent.name) for path in paths]
+    return _examples(paths, [path.parent.name for path in paths], fold=folds).sample(size)
+
+
 def wine(colour: str, size: int | None = None) -> Examples:
     """Copies of a row form a group."""
     table = pd.read_csv(_folder("wine_quality") / f"{colour}.csv")
     x = table.drop(columns="quality").to_numpy(np.float32)
     return _examples(x, table["quality"], group=_copies(x)).sample(size)
+
+
+def graded_table(name: str, size: int | None = None) -> Examples:
+    """A wine without its repeated rows, or a public set that ships with a package."""
+    if name in ("red", "white"):
+        wines = wine(name)
+        return wines[np.unique(wines.group, return_index=True)[1]].sample(size)
+    if name == "diabetes":
+        x, progression = load_diabetes(return_X_y=True, scaled=False)
+        grades = pd.qcut(progression, 5, labels=False)
+    elif name == "anes96":
+        voters = import_module("statsmodels.datasets.anes96").load_pandas().data
+        x, grades = voters.drop(columns=["PID", "vote"]).to_numpy(), voters["PID"]
+    else:
+        loader = getattr(import_module("skordinal.datasets"), f"load_{name.lower()}")
+        x, grades = loader(return_X_y=True)
+    return _examples(x.astype(np.float32), grades).sample(size)
+
+
+def graded_patches(name: str, size: int | None = None) -> Examples:
+    """The "coffee" or "knee" photos, as the bags that `freeze_backbone` makes of them."""
+    photos = coffee_photos(size) if name == "coffee" else knee_photos(size)
+    bags = pretrained.cached(
+        f"{name}-stage3-{len(photos)}", lambda: pretrained.default_patches(photos.x, 3)
+    )
+    return replace(photos, x=np.fromiter(bags, dtype=object))
 
 
 def spambase(size: int | None = None) -> Examples:

@@ -36,8 +36,41 @@ def figures(truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     }
 
 
+def judge(truth: np.ndarray, probabilities: np.ndarray, grades: np.ndarray) -> dict[str, Any]:
+    """The figures of the median of `probabilities`, whose columns are `grades`.
+
+    `gap` is the mean probability of the predicted grade, less the accuracy.
+    """
+
+    def of(columns: np.ndarray) -> dict[str, float]:
+        found = figures(truth, grades[columns])
+        confidence = probabilities[np.arange(len(truth)), columns].mean()
+        return found | {"gap": float(confidence - found["accuracy"])}
+
+    order = range(max(truth.max(), grades.max()) + 1)
+    return of((probabilities.cumsum(1) < 0.5).sum(1)) | {
+        "rps": metrics.ranked_probability_score(truth, probabilities, labels=grades, order=order),
+        "ece": metrics.calibration_error(truth, probabilities, labels=grades),
+        "argmax": of(probabilities.argmax(1)),
+    }
+
+
+def judge_cnnpor(model: CNNPOR, test: Examples) -> dict[str, Any]:
+    """As `judge`, and with `decode="kappa"` where the model has its cuts."""
+    has_cuts = hasattr(model, "kappa_cuts_")
+    model = copy.copy(model).set_params(decode="kappa" if has_cuts else "median")
+    predicted, probabilities, _ = model.predict_all(test.x)
+    by_kappa = {"by kappa": figures(test.y, predicted)} if has_cuts else {}
+    return judge(test.y, probabilities, model.classes_) | by_kappa
+
+
 def fit_cnnpor(train: Examples, **settings: Any) -> CNNPOR:
     return CNNPOR(**settings | {"device": "cpu"}).fit(train.x, train.y)
+
+
+def fit_plain(train: Examples, **settings: Any) -> CNNPOR:
+    """One network and a softmax, which a baseline's head can take the place of."""
+    return fit_cnnpor(train, **settings | {"recipe": "plain"})
 
 
 def same_schedule(model: CNNPOR, rows: int, **changes: float) -> Schedule:

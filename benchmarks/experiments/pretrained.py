@@ -8,6 +8,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ordinal_ext.training import backbones
+from ordinal_ext.training.engine.world import World
+from ordinal_ext.training.loader import Loader
+from ordinal_ext.training.patches import PatchEncoder
+
 RESNET = "resnet18.a1_in1k"
 WORD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CACHE = Path(__file__).parent / ".cache"
@@ -59,6 +64,14 @@ def resnet_patches(
     network = resnet(features_only=True, out_indices=[stage]).eval()
     maps = (network(_read_photo(path, size)[None])[0][0] for path in paths)
     return [cells.flatten(1).T.contiguous().numpy() for cells in maps]
+
+
+def default_patches(paths: Sequence[Path], stage: int) -> list[np.ndarray]:
+    """The bags that the estimators make of photos, with their default backbone and size."""
+    shape = (3, *backbones.choose_photo_size(RESNET, np.array(paths)))
+    photos, encoder = Loader(np.array(paths), shape), PatchEncoder(RESNET, shape, stage, True)
+    encoder.scale.set(*backbones.pixel_scale(encoder.backbone, photos, pretrained=True))
+    return list(encoder.encode(photos, World(torch.device("cpu"))))
 
 
 def word_vectors(sentences: Sequence[str], width: int = 100) -> list[np.ndarray]:

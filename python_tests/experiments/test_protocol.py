@@ -69,7 +69,7 @@ def test_settings_are_judged_on_rows_that_they_were_not_fitted_on():
 
 def test_the_baselines_for_grades_learn_and_share_no_weights_with_cnnpor():
     train, test = graded_rows(120, 0), graded_rows(40, 1)
-    model = grading.fit_cnnpor(train, epochs=15, random_state=0)
+    model = grading.fit_plain(train, epochs=15, random_state=0)
     twin = grading.untrained_twin(model, Niu)
     for fresh, fitted in zip(
         twin.backbone.parameters(), model.network_.backbone.parameters(), strict=True

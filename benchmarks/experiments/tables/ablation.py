@@ -26,7 +26,7 @@ CHANGES = [
 
 
 def _measure(train: Examples, test: Examples, **settings: Any) -> dict[str, float]:
-    predicted, _, scores = grading.fit_cnnpor(train, **settings).predict_all(test.x)
+    predicted, _, scores = grading.fit_plain(train, **settings).predict_all(test.x)
     return grading.figures(test.y, predicted) | {"spearman": spearmanr(test.y, scores).statistic}
 
 

@@ -30,7 +30,7 @@ def _fit(method: str, default: CNNPOR, train: Examples, factor: float) -> Any:
     decay = {"weight_decay": factor * default.settings_["weight_decay"]}
     if method in _HEADS:
         return grading.fit_twin(train, default, _HEADS[method], **decay)
-    return grading.fit_cnnpor(train, **default.get_params() | _OBJECTIVES[method] | decay)
+    return grading.fit_plain(train, **default.get_params() | _OBJECTIVES[method] | decay)
 
 
 def _merit(model: Any, rows: Examples) -> float:
@@ -68,7 +68,7 @@ def cells(protocol: Protocol) -> Iterator[Cell]:
         folds = grading.five_folds(name, protocol["size"])[: protocol["folds"]]
         for fold, (train, test) in enumerate(folds):
             settings = {"epochs": protocol["epochs"], "random_state": fold}
-            default = cache(partial(grading.fit_cnnpor, train, **settings))
+            default = cache(partial(grading.fit_plain, train, **settings))
             for method in METHODS:
                 yield Cell(
                     {"set": name, "method": method, "fold": fold},

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 import ordinal_ext as ox
 from benchmarks import harness
 from benchmarks.experiments import datasets, pretrained
+from benchmarks.experiments.fine_tuning import pixels
 from benchmarks.experiments.results import Cell, Protocol
-from benchmarks.experiments.tables.photos import pixels
 
 FULL = {"image_size": datasets.PHOTO_SIZE, "repeats": 3, "rounds": 3}
 TINY = {"image_size": (32, 64), "repeats": 1, "rounds": 1}

@@ -28,7 +28,7 @@ def _measure(
     if method == "cross-entropy":
         model = grading.fit_twin(train, model, CrossEntropy)
     elif method != "CNNPOR":
-        model = grading.fit_cnnpor(train, **model.get_params() | grading.PAPER_OBJECTIVE)
+        model = grading.fit_plain(train, **model.get_params() | grading.PAPER_OBJECTIVE)
     return grading.figures(test.y, model.predict(test.x))
 
 
@@ -39,7 +39,7 @@ def cells(protocol: Protocol) -> Iterator[Cell]:
             for rows in protocol["rows"]:
                 train = pool.sample(rows, seed=fold)
                 settings = {"epochs": protocol["epochs"], "random_state": fold}
-                default = cache(partial(grading.fit_cnnpor, train, **settings))
+                default = cache(partial(grading.fit_plain, train, **settings))
                 for method in METHODS:
                     yield Cell(
                         {"set": name, "method": method, "rows": rows, "fold": fold},
