@@ -1,6 +1,7 @@
 """The commands' arguments and help."""
 
 import argparse
+import contextlib
 import csv
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from ordinal_ext import build_info
-from ordinal_ext.cli.settings import add_settings
+from ordinal_ext.cli.settings import SETTINGS, add_settings
 
 _KINDS = {
     "cnnpor": "ordered grades of table rows, photos or bags",
@@ -32,6 +33,7 @@ _EXAMPLES = {
 }
 _DATA_HELP = "a table (CSV, Excel, Parquet, ARFF, LIBSVM), or a folder of images or feature files"
 _MARGINS_HELP = "add how far each bag's score is above the point where the prediction turns"
+_INTERVAL_HELP = "a run of grades that holds the true one with probability P"
 _LISTS = ("--order", "--drop", "--categorical", "--class-weight")
 
 
@@ -77,6 +79,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--instances", type=Path, metavar="CSV", help="write each row's score as a bag of its own")
     add("--heatmaps", type=Path, metavar="DIR", help="draw those scores, as a PNG for each bag")
     add("--margins", action="store_true", help=_MARGINS_HELP)
+    add("--interval", type=_share, metavar="P", help=f"add low and high: {_INTERVAL_HELP}")
     _add_applying(predict)
 
     example = "calibrate musk.safetensors held_out.csv --fpr 0.05 --out alarm.safetensors"
@@ -89,8 +92,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
     example = "evaluate wine.safetensors test.csv --plot wine.png"
     evaluate = _add(commands, "evaluate", "measure a model on labelled data", example)
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    evaluate.add_argument("--plot", type=Path, metavar="PNG", help="draw the result (or SVG, PDF)")
+    evaluate.add_argument("--interval", type=_share, metavar="P", help=f"measure {_INTERVAL_HELP}")
+    _add_reporting(evaluate)
     _add_applying(evaluate)
 
     _add(commands, "demo", "train both models on data that ships with scikit-learn", "demo")
@@ -117,7 +120,7 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         folds("--fold", metavar="COL", help="take the folds from this column")
         add("--group", metavar="COL", help="keep each value of this column in one fold")
         add("--predictions", type=Path, metavar="CSV", help="write the out-of-fold predictions")
-        add("--json", action="store_true", help="print one JSON object")
+        _add_reporting(parser)
         if kind == "convmpt":
             add("--margins", action="store_true", help=f"with --predictions, {_MARGINS_HELP}")
     if kind == "cnnpor":
@@ -146,9 +149,16 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
     add_settings(parser.add_argument_group("model settings (the defaults adapt to the data)"), kind)
 
 
+def _add_reporting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the result (or SVG, PDF)")
+
+
 def _add_applying(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model_file", type=Path, metavar="MODEL", help="a file that train wrote")
     parser.add_argument("data", type=Path, metavar="DATA", help=_DATA_HELP)
+    decode = SETTINGS["cnnpor"]["decode"]
+    parser.add_argument("--decode", type=str.lower, choices=decode.rule.choices, help=decode.help)
     _add_reading(parser)
 
 
@@ -208,6 +218,13 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number from 0, not {text!r}")
     return int(text)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, like 0.9, not {text!r}")
 
 
 def _seed(text: str) -> int:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from tqdm import tqdm
 
-from ordinal_ext.cli.models import Plan
+from ordinal_ext.cli.models import Plan, photos_of
 from ordinal_ext.cli.output import check_outputs, to_csv, write_files
-from ordinal_ext.cli.predictions import BagPredictions, Columns, id_columns, predict
+from ordinal_ext.cli.predictions import BagPredictions, id_columns, join, predict
 from ordinal_ext.cli.processes import process_group, process_rank
 from ordinal_ext.cli.report import average, measure, render
 from ordinal_ext.data.examples import Examples, Source, read_for_training
@@ -30,6 +30,7 @@ def run(
     folds: int | None,
     predictions: Path | None,
     json: bool,
+    plot: Path | None,
     margins: bool = False,
 ) -> None:
     if "patience" in plan.settings:
@@ -45,9 +46,11 @@ def run(
     _check_classes(examples, parts, source.path, plan.kind)
     is_first = process_rank() == 0
     if is_first:
-        check_outputs({"--predictions": predictions}, [source.path, *examples.files])
+        check_outputs(
+            {"--predictions": predictions, "--plot": plot}, [source.path, *examples.files]
+        )
 
-    reports, tables = [], []
+    reports, answers = [], []
     shown = is_first and plan.settings["verbose"] and sys.stderr.isatty()
     with process_group(plan.settings["device"]):
         for number, name in enumerate(tqdm(parts, "folds", leave=False, disable=not shown), 1):
@@ -58,17 +61,25 @@ def run(
             model.fit(training.inputs, training.labels, **training.fit_options)
             if is_first:
                 held_out = examples.take(parts[name])
-                answers = predict(model, held_out)
-                reports.append({"fold": name, **measure(held_out.labels, answers)})
-                columns = answers.columns()
-                if margins and isinstance(answers, BagPredictions):
-                    columns |= answers.margin_columns()
-                tables.append(columns | {"fold": np.full(len(held_out), name)})
-    if is_first:
-        if predictions is not None:
-            write_files({predictions: to_csv(_out_of_fold(examples, parts, tables))})
-        means = average([{k: v for k, v in report.items() if k != "fold"} for report in reports])
-        print(render(means | {"folds": reports}, as_json=json))
+                answers.append(predict(model, held_out))
+                reports.append({"fold": name, **measure(held_out.labels, answers[-1])})
+    if not is_first:
+        return
+    input_order = np.concatenate(list(parts.values())).argsort()
+    joined, files = join(answers, input_order), {}
+    if predictions is not None:
+        columns = id_columns(examples) | joined.columns()
+        if margins and isinstance(joined, BagPredictions):
+            columns |= joined.margin_columns()
+        names = np.repeat(list(parts), [len(rows) for rows in parts.values()])[input_order]
+        files[predictions] = to_csv(columns | {"fold": names, "label": examples.labels})
+    if plot is not None:
+        from ordinal_ext.cli.plots import draw  # matplotlib is slow to import
+
+        files[plot] = draw(examples.labels, joined, plot.suffix, photos_of(model, examples))
+    write_files(files)
+    means = average([{k: v for k, v in report.items() if k != "fold"} for report in reports])
+    print(render(means | {"folds": reports}, examples.labels, joined, as_json=json))
 
 
 def _split(examples: Examples, data: Path, count: int, seed: int) -> Folds:
@@ -123,9 +134,3 @@ def _check_classes(examples: Examples, folds: Folds, data: Path, kind: str) -> N
             )
         if kind == "convmpt" and len(np.unique(examples.labels[rows])) < 2:
             warnings.warn(f"{fold} has one class, so it has no Pos@Top or AUC", stacklevel=2)
-
-
-def _out_of_fold(examples: Examples, folds: Folds, tables: list[Columns]) -> Columns:
-    input_order = np.concatenate(list(folds.values())).argsort()
-    joined = {name: np.concatenate([t[name] for t in tables])[input_order] for name in tables[0]}
-    return id_columns(examples) | joined | {"label": examples.labels}

@@ -9,8 +9,10 @@ from ordinal_ext.cli.settings import SETTINGS
 from ordinal_ext.data.columns import Request, Schema
 from ordinal_ext.data.delimited import Dialect
 from ordinal_ext.data.examples import Examples, Source, read_for_model
+from ordinal_ext.data.images import Photos
 from ordinal_ext.data.labels import read_labels, typed_labels
-from ordinal_ext.training import CNNPOR, ConvMPT
+from ordinal_ext.data.messages import warn
+from ordinal_ext.training import CNNPOR, ConvMPT, load
 
 Model = CNNPOR | ConvMPT
 
@@ -56,10 +58,29 @@ def plain_values(options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def load_model(path: Path, device: str | None, decode: str | None, interval: float | None) -> Model:
+    """A stored model, checked against the options that only grades have."""
+    model = load(path, device=device)
+    for name, given in (("decode", decode), ("interval", interval)):
+        if given is not None and not isinstance(model, CNNPOR):
+            raise ValueError(f"{path}: --{name} is for the grades of a cnnpor model; leave it out")
+    if interval is not None and not hasattr(model, "conformity_"):
+        warn(str(path), "its intervals promise nothing until 'ordinal-ext calibrate' has run")
+    return model if decode is None else model.set_params(decode=decode)
+
+
 def classes_of(model: Model) -> list[Any]:
     """The labels that a fitted model knows; grades are lowest first."""
     classes: list[Any] = (model.order_ if isinstance(model, CNNPOR) else model.classes_).tolist()
     return classes
+
+
+def photos_of(model: Model, examples: Examples) -> Photos | None:
+    """The examples as the model sees them, if they are photos."""
+    spec = model.inputs_
+    if spec.kind != "photos":
+        return None
+    return Photos(examples.files, (spec.shape[1], spec.shape[2]), spec.levels)
 
 
 def read_data_for(model: Model, path: Path, source: Source, *, labelled: bool) -> Examples:

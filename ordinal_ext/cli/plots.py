@@ -1,40 +1,57 @@
-"""The pictures that `evaluate --plot` draws."""
+"""The pictures that `--plot` draws."""
 
 import io
+from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from numpy.typing import NDArray
 from sklearn.metrics import roc_curve
 
+from ordinal_ext import metrics
 from ordinal_ext.cli.alarms import CONFIDENCE, Rate
 from ordinal_ext.cli.predictions import BagPredictions, GradePredictions, Predictions
+from ordinal_ext.data.images import Photos
 
 _MOST_NAMES = 20  # along an axis, or in a legend
+_SHEET = 2, 6  # lines and columns of photos
+_BINS = 10
 _POSITIVE, _NEGATIVE = "tab:blue", "tab:orange"
 
 
-def draw(truth: NDArray[Any], predictions: Predictions, suffix: str) -> bytes:
+def draw(
+    truth: NDArray[Any], predictions: Predictions, suffix: str, photos: Photos | None = None
+) -> bytes:
     """A PNG, unless the file's `suffix` asks for SVG or PDF."""
     with matplotlib.rc_context({"text.parse_math": False}):  # A grade may be "$$".
         picture = io.BytesIO()
         file_format = suffix[1:].lower() if suffix.lower() in (".svg", ".pdf") else "png"
-        build_figure(truth, predictions).savefig(picture, format=file_format, dpi=110)
+        build_figure(truth, predictions, photos).savefig(picture, format=file_format, dpi=110)
     return picture.getvalue()
 
 
-def build_figure(truth: NDArray[Any], predictions: Predictions) -> Figure:
+def build_figure(
+    truth: NDArray[Any], predictions: Predictions, photos: Photos | None = None
+) -> Figure:
     figure = Figure(figsize=(11, 4.8), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    if isinstance(predictions, GradePredictions):
-        _confusion_matrix(left, truth, predictions)
-        _rank_scores(right, truth, predictions)
-    else:
+    if isinstance(predictions, BagPredictions):
+        left, right = figure.subplots(1, 2)
         _roc_curves(left, truth, predictions)
         _margins(right, truth, predictions)
+        return figure
+    figure.set_size_inches(14.5, 4.8)
+    panels: Figure | SubFigure = figure
+    if photos is not None and (truth != predictions.labels).any():
+        figure.set_size_inches(14.5, 9.6)
+        panels, sheet = figure.subfigures(2, squeeze=False).ravel()
+        _worst_mistakes(sheet, truth, predictions, photos)
+    left, middle, right = panels.subplots(1, 3)
+    _confusion_matrix(left, truth, predictions)
+    _rank_scores(middle, truth, predictions)
+    _reliability(right, truth, predictions)
     return figure
 
 
@@ -76,6 +93,50 @@ def _rank_scores(axes: Axes, truth: NDArray[Any], predictions: GradePredictions)
     )
     _name_columns(axes, grades)
     axes.set(title="Rank score by grade", xlabel="true grade", ylabel="rank score")
+
+
+def _reliability(axes: Axes, truth: NDArray[Any], predictions: GradePredictions) -> None:
+    """The bins are those of `calibration_error`."""
+    shares = predictions.probabilities
+    confidence, right = shares.max(1), shares.argmax(1) == predictions.steps(truth)
+    bins = np.searchsorted(np.arange(1, _BINS) / _BINS, confidence)
+    for rows in (bins == each for each in np.unique(bins)):
+        x, rate = confidence[rows].mean(), Rate.of(int(right[rows].sum()), int(rows.sum()))
+        axes.plot([x, x], rate[1:], "-_", x, rate[0], "o", color=_POSITIVE, linewidth=1)
+        axes.text(x, 1.03, f"{rows.sum():,}", ha="center", size="x-small", color="dimgrey")
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    error = metrics.calibration_error(truth, shares, labels=predictions.classes, bins=_BINS)
+    axes.set(
+        title=f"Reliability, with counts: ece {error:.3f}",
+        xlabel="probability of the likeliest grade",
+        ylabel=f"how often it is right, with {CONFIDENCE:.0%} intervals",
+        xlim=(0, 1.03),
+        ylim=(-0.02, 1.09),
+    )
+    axes.grid(alpha=0.3)
+
+
+def _worst_mistakes(
+    sheet: SubFigure, truth: NDArray[Any], predictions: GradePredictions, photos: Photos
+) -> None:
+    """The furthest from the truth, and among equals those that gave it the least probability."""
+    true = predictions.steps(truth)
+    errors = np.abs(true - predictions.steps(predictions.labels))
+    chances = predictions.probabilities[np.arange(len(true)), true]
+    cells = sheet.subplots(*_SHEET).ravel()
+    for axes in cells:
+        axes.set_axis_off()
+    for axes, row in zip(
+        cells, np.lexsort((chances, -errors))[: errors.astype(bool).sum()], strict=False
+    ):
+        axes.imshow(photos[row].permute(1, 2, 0).numpy())
+        lines = [
+            _short(Path(photos.paths[row]).name),
+            f"is {_short(truth[row])} (p = {chances[row]:.2f})",
+            f"predicted {_short(predictions.labels[row])}",
+        ]
+        axes.set_title("\n".join(lines), size="small")
+    sheet.suptitle("The worst mistakes")
 
 
 def _roc_curves(axes: Axes, truth: NDArray[Any], predictions: BagPredictions) -> None:

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ordinal_ext.cli import evidence
-from ordinal_ext.cli.models import read_data_for
+from ordinal_ext.cli.models import load_model, read_data_for
 from ordinal_ext.cli.output import check_folder, check_outputs, to_csv, write_files
 from ordinal_ext.cli.predictions import id_columns, judge, predict
 from ordinal_ext.data.examples import Source
-from ordinal_ext.training import ConvMPT, load
+from ordinal_ext.training import ConvMPT
 
 
 def run(
@@ -16,12 +16,14 @@ def run(
     device: str,
     source: Source,
     out: Path | None,
+    decode: str | None,
+    interval: float | None,
     margins: bool,
     witnesses: Path | None,
     instances: Path | None,
     heatmaps: Path | None,
 ) -> None:
-    model = load(model_file, device=device)
+    model = load_model(model_file, device, decode, interval)
     asked = {
         "margins": margins,
         "witnesses": witnesses,
@@ -53,7 +55,7 @@ def run(
         if heatmaps:
             evidence.write_heat_maps(pictures, model, examples, answers, scores)
     else:
-        columns = predict(model, examples).columns()
+        columns = predict(model, examples, interval).columns()
     table = to_csv(id_columns(examples) | columns)
     write_files(files if out is None else files | {out: table})
     if out is None:

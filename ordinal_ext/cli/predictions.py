@@ -1,6 +1,7 @@
 """A model's answers for some examples, and their form as CSV columns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from ordinal_ext.cli.models import Model, classes_of
 from ordinal_ext.data.examples import Examples
 from ordinal_ext.training import CNNPOR, ConvMPT
+from ordinal_ext.training.cnnpor.estimator import assess
+from ordinal_ext.training.labels import positions
 
 Columns = dict[str, NDArray[Any]]
 
@@ -19,10 +22,16 @@ class GradePredictions:
     labels: NDArray[Any]
     rank_scores: NDArray[Any]
     probabilities: NDArray[Any]  # [examples, classes]
+    decodings: Columns = field(default_factory=dict)  # the labels by each that the model offers
+    interval: Columns = field(default_factory=dict)  # `low` and `high`, if they were asked for
+    calibrated: bool = False
 
     def columns(self) -> Columns:
         shares = {f"p_{grade}": self.probabilities[:, i] for i, grade in enumerate(self.classes)}
-        return {"prediction": self.labels, "rank_score": self.rank_scores, **shares}
+        return {"prediction": self.labels, "rank_score": self.rank_scores} | shares | self.interval
+
+    def steps(self, grades: NDArray[Any]) -> NDArray[np.int64]:
+        return positions(grades, np.array(self.classes), "grade")
 
 
 @dataclass(frozen=True)
@@ -46,15 +55,24 @@ class BagPredictions:
 Predictions = GradePredictions | BagPredictions
 
 
-def predict(model: Model, examples: Examples) -> Predictions:
-    classes = classes_of(model)
+def predict(model: Model, examples: Examples, coverage: float | None = None) -> Predictions:
     if isinstance(model, CNNPOR):
-        labels, seen, rank_scores = model.predict_all(examples.inputs)
-        # The order may list grades that training never saw.
-        probabilities = np.zeros((len(examples), len(classes)), seen.dtype)
-        probabilities[:, [classes.index(grade) for grade in model.classes_.tolist()]] = seen
-        return GradePredictions(classes, labels, rank_scores, probabilities)
+        return _grade(model, examples.inputs, coverage)
     return judge(model, examples.inputs)
+
+
+def _grade(model: CNNPOR, inputs: Any, coverage: float | None) -> GradePredictions:
+    grades, order = assess(model, inputs), model.order_
+    ends = () if coverage is None else grades.interval(model.decode, coverage)
+    return GradePredictions(
+        classes_of(model),
+        order[grades.predicted_steps(model.decode)],
+        grades.scores,
+        grades.over_all_steps(grades.probabilities),
+        {how: order[grades.predicted_steps(how)] for how in grades.decodings},
+        {name: order[steps] for name, steps in zip(("low", "high"), ends, strict=False)},
+        calibrated=grades.kappa_cuts is not None,
+    )
 
 
 def judge(model: ConvMPT, bags: Any) -> BagPredictions:
@@ -69,6 +87,17 @@ def judge(model: ConvMPT, bags: Any) -> BagPredictions:
         {} if shares is None else dict(zip(classes, shares.T, strict=True)),
         None if promise is None else {"fpr": float(promise[0]), "confidence": float(promise[1])},
     )
+
+
+def join(parts: Sequence[Predictions], rows: NDArray[np.intp]) -> Predictions:
+    """The given rows of several models' answers, laid end to end."""
+
+    def joined(values: list[Any]) -> Any:
+        if isinstance(first := values[0], dict):
+            return {key: joined([value[key] for value in values]) for key in first}
+        return np.concatenate(values)[rows] if isinstance(first, np.ndarray) else first
+
+    return replace(parts[0], **joined([vars(part) for part in parts]))
 
 
 def id_columns(examples: Examples) -> Columns:

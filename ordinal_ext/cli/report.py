@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from ordinal_ext import metrics
 from ordinal_ext.cli.alarms import CONFIDENCE, Rate
+from ordinal_ext.cli.decodings import better_decodings
 from ordinal_ext.cli.predictions import BagPredictions, GradePredictions, Predictions
 
 Report = dict[str, Any]  # A measure that the data leaves undefined is None.
@@ -22,7 +23,19 @@ _RANKING: dict[str, Callable[[NDArray[Any], NDArray[Any]], float]] = {
     "tpr_at_1_percent_fpr": partial(metrics.tpr_at_fpr, fpr=0.01),
 }
 _COUNTS = ("n", "true_alarms", "false_alarms")
-_COLUMNS = ("recall", "pos_at_top", "auc", "accuracy", "mae", "macro_mae", "qwk")
+_COLUMNS = (
+    "recall",
+    "pos_at_top",
+    "auc",
+    "accuracy",
+    "mae",
+    "macro_mae",
+    "qwk",
+    "coverage",
+    "width",
+)
+_PROBABILITIES = "The probabilities have rps {rps:.3f} and ece {ece:.3f}."
+_DECODING = "--decode {decode} would give {measure} {value:.3f}, in place of {instead_of:.3f}."
 
 
 def measure(truth: NDArray[Any], predictions: Predictions) -> Report:
@@ -32,7 +45,7 @@ def measure(truth: NDArray[Any], predictions: Predictions) -> Report:
 
 
 def _measure_grades(truth: NDArray[Any], predictions: GradePredictions) -> Report:
-    order, predicted = predictions.classes, predictions.labels
+    order, predicted, shares = predictions.classes, predictions.labels, predictions.probabilities
     per_class = {}
     for grade in order:
         rows = truth == grade
@@ -44,9 +57,20 @@ def _measure_grades(truth: NDArray[Any], predictions: GradePredictions) -> Repor
         "mae": metrics.mae(truth, predicted, order=order),
         "macro_mae": metrics.macro_mae(truth, predicted, order=order),
         "qwk": metrics.quadratic_kappa(truth, predicted, order=order) if varies else None,
+        "rps": metrics.ranked_probability_score(truth, shares, labels=order, order=order),
+        "ece": metrics.calibration_error(truth, shares, labels=order),
+        **_measure_intervals(truth, predictions),
         "n": len(truth),
         "per_class": per_class,
     }
+
+
+def _measure_intervals(truth: NDArray[Any], predictions: GradePredictions) -> Report:
+    if not predictions.interval:
+        return {}
+    true, low, high = map(predictions.steps, (truth, *predictions.interval.values()))
+    covered = (low <= true) & (true <= high)
+    return {"coverage": float(covered.mean()), "width": float(np.mean(high - low + 1))}
 
 
 def _measure_bags(truth: NDArray[Any], predictions: BagPredictions) -> Report:
@@ -109,7 +133,12 @@ def average(reports: Sequence[Report]) -> Report:
     return _with_rates(combined)
 
 
-def render(report: Report, *, as_json: bool) -> str:
+def render(report: Report, truth: NDArray[Any], predictions: Predictions, *, as_json: bool) -> str:
+    notes = []
+    if isinstance(predictions, GradePredictions):
+        report = report | {"better_decodings": better_decodings(truth, predictions)}
+        notes = [_PROBABILITIES.format(**report)] if predictions.calibrated else []
+        notes += [_DECODING.format(**better) for better in report["better_decodings"]]
     if as_json:
         return json.dumps(report, indent=2, allow_nan=False)
     if "folds" in report:
@@ -117,7 +146,8 @@ def render(report: Report, *, as_json: bool) -> str:
     else:
         summary = _table("", {"overall": report})
     tables = [summary, _table("class", report["per_class"])]
-    return "\n\n".join([*tables, _alarm_table(report)] if "promise" in report else tables)
+    tables += [_alarm_table(report)] if "promise" in report else []
+    return "\n\n".join(filter(None, [*tables, "\n".join(notes)]))
 
 
 def _table(heading: str, rows: Mapping[str, Report]) -> str:

@@ -16,7 +16,8 @@ BAGS = "--label kind --bag id --max-iter 2"
 
 
 def grade_predictions(order, labels):
-    return GradePredictions(order, np.array(labels), np.arange(len(labels)), np.empty(0))
+    certain = np.eye(len(order))[[order.index(label) for label in labels]]
+    return GradePredictions(order, np.array(labels), np.arange(len(labels)), certain)
 
 
 def bag_predictions():
@@ -33,7 +34,7 @@ def test_distances_count_steps_of_the_order():
     report = measure(np.array([1, 2, 50, 50]), grade_predictions([1, 2, 7, 9, 50], [2, 1, 50, 2]))
     per_class = report.pop("per_class")
     expected = {"accuracy": 0.25, "mae": 1.25, "macro_mae": 3.5 / 3, "qwk": 0.5417, "n": 4}
-    assert report == pytest.approx(expected, abs=1e-4)
+    assert report == pytest.approx(expected | {"rps": 1.25 / 4, "ece": 0.75}, abs=1e-4)
     assert per_class["50"] == {"n": 2, "recall": 0.5, "mae": 1.5}
     assert per_class["7"] == {"n": 0, "recall": None, "mae": None}
 
@@ -55,7 +56,17 @@ def test_evaluate_grades(cli, grade_model, grade_table, tmp_path):
     table.to_csv(tmp_path / "t.csv", index=False)
     predicted = cli("predict", grade_model, grade_table).table()["prediction"]
     report = cli("evaluate", grade_model, tmp_path / "t.csv", "--json").json()
-    assert list(report) == ["accuracy", "mae", "macro_mae", "qwk", "n", "per_class"]
+    assert list(report) == [
+        "accuracy",
+        "mae",
+        "macro_mae",
+        "qwk",
+        "rps",
+        "ece",
+        "n",
+        "per_class",
+        "better_decodings",
+    ]
     order = list(report["per_class"])
     assert order == ["low", "medium", "high"]
     kappa = cohen_kappa_score(table["grade"], predicted, labels=order, weights="quadratic")
@@ -88,7 +99,7 @@ def test_the_picture_of_grades():
         np.array(["$^$", "$^$", "a"]),
         grade_predictions(["$^$", "b", "a"], ["a"] * 3),
     )
-    matrix, scores = build_figure(truth, predictions).axes
+    matrix, scores, _ = build_figure(truth, predictions).axes
     assert {(*t.get_position(), t.get_text()) for t in matrix.texts} == {(2, 0, "2"), (2, 2, "1")}
     assert [line.get_ydata().tolist() for line in scores.lines[:3]] == [[0, 1], [], [2]]
     assert b"<svg" in draw(truth, predictions, ".svg")

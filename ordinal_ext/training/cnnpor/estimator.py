@@ -51,7 +51,8 @@ class CNNPOR(Settings, Estimator):
 
     network_: Network
     order_: Labels
-    kappa_cuts_: Floats | None
+    kappa_cuts_: Floats
+    conformity_: Floats
 
     def fit(
         self,
@@ -91,10 +92,9 @@ class CNNPOR(Settings, Estimator):
     def calibrate(self, X: Any, y: Any) -> "CNNPOR":
         """Refit the temperature, kappa's cuts and the intervals, on held-out examples."""
         grades = assess(self, X)
-        grades = grades.calibrated(self._true_steps(y, len(grades.scores), "y"))
-        self.kappa_cuts_, self.conformity_ = grades.kappa_cuts, grades.conformity
-        self.temperature_ = np.float64(grades.temperature)
-        self.network_.temperature = grades.temperature
+        truth = self._true_steps(y, len(grades.scores), "y")
+        temperature, self.kappa_cuts_, self.conformity_ = grades.calibration(truth)
+        self.temperature_, self.network_.temperature = np.float64(temperature), temperature
         return self
 
     def predict(self, X: Any) -> Labels:

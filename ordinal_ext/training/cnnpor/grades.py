@@ -30,28 +30,36 @@ class Grades:
     def ranks(self, how: str) -> Integers:
         return decode(self.probabilities, how, self.steps, self.kappa_cuts)
 
+    @property
+    def decodings(self) -> list[str]:
+        return ["argmax", "median", *([] if self.kappa_cuts is None else ["kappa"])]
+
+    def predicted_steps(self, how: str) -> Integers:
+        return self.steps[self.ranks(how)]
+
+    def over_all_steps(self, probabilities: Floats) -> Floats:
+        """With a column of zeros for each grade that training did not see."""
+        spread = np.zeros((len(probabilities), self.num_steps))
+        spread[:, self.steps] = probabilities
+        return spread
+
     def interval(self, how: str, coverage: float) -> tuple[Integers, Integers]:
         """The lowest and the highest step of each row's run."""
         least = intervals.least_conformity(self.conformity, coverage)
-        predicted = torch.from_numpy(self.steps[self.ranks(how)])
+        predicted = torch.from_numpy(self.predicted_steps(how))
         low, high = intervals.runs(self._conformities(), least, predicted)
         return low.numpy(), high.numpy()
 
-    def calibrated(self, truth: Integers) -> "Grades":
-        """With all that can be fitted to these rows' true steps."""
+    def calibration(self, truth: Integers) -> tuple[float, Floats, Floats]:
+        """The temperature, kappa's cuts and the conformities, from these rows' true steps."""
         seen = np.isin(truth, self.steps)
         ranks = torch.from_numpy(np.searchsorted(self.steps, truth[seen]))
-        tempered = replace(
-            self, temperature=fit_temperature(self.logits[torch.from_numpy(seen)], ranks)
-        )
-        return replace(
-            tempered,
-            kappa_cuts=fit_kappa_cuts(tempered.probabilities, truth, self.steps),
-            conformity=np.sort(self._conformities().numpy()[np.arange(len(truth)), truth]),
-        )
+        temperature = fit_temperature(self.logits[torch.from_numpy(seen)], ranks)
+        tempered = replace(self, temperature=temperature).probabilities
+        conformity = np.sort(self._conformities().numpy()[np.arange(len(truth)), truth])
+        return temperature, fit_kappa_cuts(tempered, truth, self.steps), conformity
 
     def _conformities(self) -> Tensor:
         # Without the temperature: it was fitted on the same rows, which would void the promise.
-        probabilities = self.logits.new_zeros(len(self.logits), self.num_steps)
-        probabilities[:, self.steps] = self.logits.softmax(1)
-        return intervals.conformity(probabilities)
+        probabilities = self.over_all_steps(self.logits.softmax(1).numpy())
+        return intervals.conformity(torch.from_numpy(probabilities))
