@@ -17,6 +17,8 @@ from ordinal_ext.data.layout import Layout, Row, check_size
 from ordinal_ext.data.messages import reading, warn
 from ordinal_ext.data.text import TextFile
 
+_CELLS_PER_BYTE = 100
+
 
 class Typed:
     """A table whose file states its columns' names and types."""
@@ -68,7 +70,8 @@ def _parquet(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Typ
 
     with file.open_binary() as stream:
         parquet = pyarrow.parquet.ParquetFile(stream)
-        check_size(file.path, parquet.metadata.num_rows, parquet.metadata.num_columns)
+        shape = parquet.metadata.num_rows, parquet.metadata.num_columns
+        check_size(file.path, *shape, _CELLS_PER_BYTE * stream.seek(0, 2))
         frame = parquet.read().to_pandas()
     return Typed(frame.reset_index(drop=frame.index.names == [None], allow_duplicates=True))
 
@@ -82,7 +85,8 @@ def _arff(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Typed:
         text = re.sub(
             rf"(?im)^([ \t]*@attribute\s+('.*'|\S+)\s+){kind}[ \t]*$", rf"\1{known}", text
         )
-    check_size(file.path, text.count("\n"), len(re.findall(r"(?im)^[ \t]*@attribute", text)))
+    columns = len(re.findall(r"(?im)^[ \t]*@attribute", text))
+    check_size(file.path, text.count("\n") - columns, columns, _CELLS_PER_BYTE * len(text))
     parsed = arff.loads(text)
     kinds = dict(parsed["attributes"])
     nominal = {n: pd.CategoricalDtype(k, True) for n, k in kinds.items() if isinstance(k, list)}
@@ -91,10 +95,10 @@ def _arff(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Typed:
 
 def _libsvm(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Typed:
     """A feature is named by its index. Those that a model expects are 0 if no row has them."""
-    sparse, labels = load_svmlight_file(BytesIO(file.body()), zero_based=True)
-    indexes = [*sparse.indices.tolist(), *(int(name) for name in expected if name.isdecimal())]
+    sparse, labels = load_svmlight_file(BytesIO(body := file.body()), zero_based=True)
+    indexes = [*np.unique(sparse.indices).tolist(), *map(int, filter(str.isdecimal, expected))]
     first, end = min(1, min(indexes)), max(indexes) + 1
-    check_size(file.path, len(labels), end)
+    check_size(file.path, len(labels), end, _CELLS_PER_BYTE * len(body))
     sparse.resize(len(labels), end)
     values = np.column_stack([labels, sparse[:, first:].toarray()])
     return Typed(pd.DataFrame(values, columns=["label", *map(str, range(first, end))]))

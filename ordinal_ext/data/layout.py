@@ -75,11 +75,13 @@ def find_layout(
     return Layout([str(i + 1) for i in range(width)], False, data)
 
 
-def check_size(path: Path, rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+def check_size(path: Path, rows: int, columns: int, justified: int = MAX_CELLS) -> None:
+    """`justified` is how many cells the file's own size makes plausible."""
+    limit = min(MAX_CELLS, max(justified, MAX_CELLS // 40))
+    if columns > MAX_COLUMNS or rows * columns > limit:
         raise ValueError(
             f"{path}: {rows:,} rows of {columns:,} columns are over the limit of {MAX_COLUMNS:,} "
-            f"columns or {MAX_CELLS:,} cells; keep fewer, and delete any empty ones"
+            f"columns or {limit:,} cells; delete any empty ones, or save it as CSV"
         )
 
 

@@ -50,16 +50,17 @@ def read_xls(path: Path, stream: BinaryIO, wanted: str | None) -> Iterator[list[
 
 def to_csv(path: Path, rows: Iterable[list[Any]], decimal: str) -> bytes:
     """One line for each row, so that messages count as the spreadsheet does."""
-    table, width = [], 1
-    for row in rows:
-        width = max(width, len(row))
-        table.append([_text(cell, decimal) for cell in row])
-        check_size(path, len(table), width)
-        if len(table) > MAX_ROWS:
+    table, width, filled = {}, 1, 0
+    for line, row in enumerate(rows):
+        if line == MAX_ROWS:
             raise ValueError(f"{path}: the sheet is over the limit of {MAX_ROWS:,} rows")
-    text = io.StringIO()
-    padded = (row + [""] * (width - len(row)) if any(row) else [] for row in table)
-    csv.writer(text, lineterminator="\n").writerows(padded)
+        if row:
+            table[line] = cells = [_text(cell, decimal) for cell in row]
+            width, filled = max(width, len(cells)), filled + len(cells) - cells.count("")
+            check_size(path, len(table), width, 100 * filled)
+    lines = (table.get(line, []) for line in range(max(table, default=0) + 1))
+    padded = (row + [""] * (width - len(row)) if any(row) else [] for row in lines)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(padded)
     return text.getvalue().encode()
 
 
