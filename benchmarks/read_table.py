@@ -33,6 +33,8 @@ def main() -> None:
     parser = harness.parser(__doc__, any_device=False)
     parser.add_argument("--rows", type=int, default=200_000)
     options = parser.parse_args()
+    if pd.__version__ >= "3.1":  # Its reader then uses threads.
+        pd.set_option("mode.max_threads", options.threads)
     with tempfile.TemporaryDirectory() as folder:
         case = partial(build, Path(folder, "table.csv"), options.rows)
         harness.run({("CSV", f"{n} decimals"): partial(case, n) for n in (4, 17)}, options)

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -51,14 +52,16 @@ class Delimited:
     def load(self, columns: list[int], text: Collection[int], decimal: str) -> pd.DataFrame:
         """The columns, by line. Those not in `text` come as numbers, where pandas can read them."""
         first_line, width = self.layout.sample[0].line, len(self.layout.names)
-        body = self._file.body().split(b"\n", first_line - 1)[-1]
+        body = io.BytesIO(self._file.body())
+        start = sum(map(len, islice(body, first_line - 1)))
         lines = self._check_rows(body, first_line, width)
+        body.seek(start)
         gaps: dict[Any, Any] = {column: GAPS for column in columns if column not in text}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
             cells: pd.DataFrame = pd.read_csv(
-                io.BytesIO(body),
+                body,
                 sep=self.separator,
                 decimal=decimal,
                 names=range(width),
@@ -77,16 +80,17 @@ class Delimited:
     def declared_order(self, column: int) -> None:
         """Text declares none."""
 
-    def _check_rows(self, body: bytes, first_line: int, width: int) -> NDArray[np.int64]:
+    def _check_rows(self, body: io.BytesIO, first_line: int, width: int) -> NDArray[np.int64]:
         """Each row's line, or 0 if it is blank. pandas would pad or cut rows in silence."""
-        separator = self.separator.encode()
-        marks = body.translate(None, bytes(set(range(256)) - {*separator, *b'"\n'}))
-        count = len(marks) // width
-        is_plain = separator != b" " and marks == (separator * (width - 1) + b"\n") * count
-        if is_plain and not re.search(rb"\n[%s \t]*\n" % re.escape(separator), body):
-            return first_line + np.arange(count)
+        separator, start = self.separator.encode(), body.tell()
+        if separator != b" " and body.getvalue().find(b'"', start) < 0:
+            blank = separator + b" \t\n"
+            cuts = np.array([line.count(separator) if line.lstrip(blank) else -1 for line in body])
+            if np.isin(cuts, (-1, width - 1)).all():
+                return np.where(cuts < 0, 0, first_line + np.arange(len(cuts)))
+            body.seek(start)
         lines = []
-        for row in self._split(map(bytes.decode, io.BytesIO(body)), first_line, strict=True):
+        for row in self._split(map(bytes.decode, body), first_line, strict=True):
             if row.span and not row.span <= width <= len(row.cells):
                 raise ValueError(
                     f"{self._file.path}: line {row.line} has the wrong number of cells, "

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -147,13 +148,11 @@ class Table:
 
 
 def _refuse_huge(numbers: pd.DataFrame, wording: Wording) -> None:
-    values = numbers.to_numpy()
-    if (huge := (values > _LARGEST_VALUE) | (values < -_LARGEST_VALUE)).any():
-        row, column = np.argwhere(huge)[0]
-        fault = (
-            f"{values[row, column]:g} is too large for float32; correct it or rescale the column"
-        )
-        raise ValueError(f"{wording.where(row, int(numbers.columns[column]))}: {fault}")
+    for column, values in numbers.items():
+        if (huge := np.abs(values.to_numpy()) > _LARGEST_VALUE).any():
+            row = int(huge.argmax())
+            fault = f"{values[row]:g} is too large for float32; correct it or rescale the column"
+            raise ValueError(f"{wording.where(row, cast(int, column))}: {fault}")
 
 
 def _evident_decimal_mark(cells: Iterable[str]) -> str | None:

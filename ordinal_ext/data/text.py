@@ -24,22 +24,25 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None, content: bytes | None = None) -> None:
         self.path, self._encoding = path, encoding
         self._blocks = _read_blocks(path) if content is None else iter([content])
-        self.start = bytearray(next(self._blocks, b""))
+        self._held, self._line_start = io.BytesIO(), 0
+        self._read_more()
+        self.start = self._held.getvalue()
 
     @cached_property
     def head(self) -> str:
-        head = self.start
-        for block in self._blocks:
-            head += block
-            if max(head.count(b"\n"), head.count(b"\r")) > 8:
-                end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-                head = head[: end - end % 4 if b"\0" in head else end]  # Cut no character in two.
-                break
-        return self._decode(bytes(head))
+        while self._read_more():
+            if max(map(self._held.getvalue().count, b"\n\r")) > 8:
+                head, end = self._held.getvalue(), self._line_start - 1
+                # Cut no character in two.
+                return self._decode(head[: end - end % 4 if b"\0" in head else end])
+        return self._decode(self._held.getvalue())
 
     def body(self) -> bytes:
         """The whole text, in UTF-8 and with a last line end."""
-        content = b"".join([self.start, *self._blocks])
+        while self._read_more():
+            pass
+        content = self._held.getvalue()
+        self._held.close()
         if self._encoding or not content.isascii() or b"\0" in content or b"\r" in content:
             content = self._decode(content).encode()
         return content if content.endswith(b"\n") else content + b"\n"
@@ -51,6 +54,18 @@ class TextFile:
                 if file.read(4) == self.start[:4]:
                     return self.path.open("rb")
         return io.BytesIO(b"".join([self.start, *self._blocks]))
+
+    def _read_more(self) -> bool:
+        """An endless line is refused before it is held."""
+        block = next(self._blocks, b"")
+        if (end := max(block.rfind(b"\n"), block.rfind(b"\r"))) >= 0:
+            self._line_start = self._held.tell() + end + 1
+        self._held.write(block)
+        if self._held.tell() - self._line_start > MAX_LINE_LENGTH:
+            line = self._held.getvalue().count(b"\n") + 1
+            fault = f"is longer than the limit of {MAX_LINE_LENGTH:,} bytes; keep fewer columns"
+            raise ValueError(f"{self.path}: line {line} {fault}")
+        return bool(block)
 
     def _decode(self, content: bytes) -> str:
         encoding = identify_sig_or_bom(content)[0] or self._encoding or self._detect(content)
@@ -78,21 +93,10 @@ class TextFile:
 
 
 def _read_blocks(path: Path) -> Iterator[bytes]:
-    """The file's bytes, unzipped. An endless line is refused before it is held."""
-    line, unfinished = 1, 0
     try:
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            while block := stream.read(1 << 19):
-                last_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
-                unfinished = len(block) - last_end - 1 + (unfinished if last_end < 0 else 0)
-                if unfinished > MAX_LINE_LENGTH:
-                    raise ValueError(
-                        f"{path}: line {line} is longer than the limit of {MAX_LINE_LENGTH:,} "
-                        "bytes; keep fewer columns"
-                    )
-                line += block.count(b"\n")
-                yield block
+            yield from iter(lambda: stream.read(1 << 19), b"")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{path}: the gzip data is damaged ({error}); copy it again") from None
     except OSError as error:
