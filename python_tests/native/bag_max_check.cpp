@@ -29,7 +29,12 @@ class Case {
   Case(DType dtype, int seed, bool exact) : random_(seed) {
     problem_.dtype = dtype;
     problem_.wide = !std::is_same_v<Stored, Value>;
-    draw_layout(draw_sizes(seed % 3 == 0));
+    if (seed % 37 == 36) {
+      draw_many_filters();
+    } else {
+      const Layout layout = Layout(random_.between(0, 3));
+      draw_layout(draw_sizes(seed % 3 == 0), layout, 1);
+    }
     if (random_.one_in(2)) draw_order();
 
     const auto draw = [&](auto& array, size_t size) {
@@ -118,12 +123,23 @@ class Case {
     return random_.among({2, 12, many_bags ? 12 : 60});
   }
 
-  void draw_layout(int64_t longest) {
+  // Too many for the cache. Wide holes make enough rows to cut the features into slices, cheaply.
+  void draw_many_filters() {
+    problem_.groups = random_.between(1, 2);
+    problem_.top = kMaxTop;
+    problem_.window = random_.between(1, 2);
+    problem_.filters = random_.between(2500, 2600);
+    problem_.bags.count = 2 * problem_.groups;
+    problem_.bags.features = random_.between(129, 150);
+    draw_layout(4, Layout::Holes, 300);
+  }
+
+  void draw_layout(int64_t longest, Layout layout, int64_t hole) {
     Bags& bags = problem_.bags;
-    bags.layout = Layout(random_.between(0, 3));
+    bags.layout = layout;
     for (int64_t b = 0; b < bags.count; ++b) {
       lengths_.push_back(random_.between(longest < 100 ? 0 : longest - 30, longest));
-      offsets_.push_back(offsets_.back() + lengths_.back() + (bags.layout == Layout::Holes));
+      offsets_.push_back(offsets_.back() + lengths_.back() + (layout == Layout::Holes) * hole);
     }
     const bool padded = bags.layout == Layout::Padded, transposed = random_.one_in(4);
     bags.rows = padded ? longest : offsets_.back();

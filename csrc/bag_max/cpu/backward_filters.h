@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 #include <vector>
 
 #include "bag_max/cpu/backward_terms.h"
+#include "bag_max/cpu/lookahead.h"
 #include "common/threads.h"
 
 OX_BEGIN_TARGET
@@ -29,7 +29,7 @@ class FilterSums {
         scales_((batch_ + 1) * stride_),
         windows_(batch_ * stride_),
         staging_(batch_),
-        zeros_(depth_) {
+        zeros_(depth_, -Real(0)) {
     for (int t = 0; t < batch_ * params.top; ++t)
       places_[t] = t / params.top * stride_ + t % params.top;
   }
@@ -41,16 +41,15 @@ class FilterSums {
     const bool in_place = convert_.is_identity() && params_.window == 1 && depth_ > 0;
     Real* sums = in_place ? static_cast<Real*>(params_.grad_weight) + first_filter * depth_
                           : sums_.reserve(size);
-    std::fill_n(sums, size, Real(0));
     bias_sums_.assign(count, 0);
 
     // Sums move into double every so often, so that their error does not grow with the batch.
     const int64_t per_carry = kTermsPerCarry / params_.top;
     carried_.assign(bags > per_carry ? size : 0, 0);
-    for (int64_t done = 0; done < bags; done += per_carry) {
-      for (int64_t i = 0; i < size && done > 0; ++i) carried_[i] += std::exchange(sums[i], 0);
+    for (int64_t done = 0; done == 0 || done < bags; done += per_carry) {
+      for (int64_t i = 0; i < size && done > 0; ++i) carried_[i] += sums[i];
       const int64_t first = group * bags + done;
-      add_bags(first, first + std::min(per_carry, bags - done), begin, count, sums);
+      sum_bags(first, first + std::min(per_carry, bags - done), begin, count, sums);
     }
     for (size_t i = 0; i < carried_.size(); ++i) sums[i] = carried_[i] + sums[i];
 
@@ -64,9 +63,11 @@ class FilterSums {
  private:
   static constexpr int64_t kTermsAtOnce = 16, kTermsPerCarry = 256;
 
-  void add_bags(int64_t first_bag, int64_t end_bag, int64_t begin, int64_t count, Real* sums) {
+  // Sets `sums` to the terms of these bags.
+  void sum_bags(int64_t first_bag, int64_t end_bag, int64_t begin, int64_t count, Real* sums) {
     const int64_t top = params_.top, winners = count * top;
-    for (int64_t b = first_bag; b < end_bag;) {
+    bool fresh = true;
+    for (int64_t b = first_bag; fresh || b < end_bag; fresh = false) {
       check_interrupt();
       int slots = 0;
       for (; b < end_bag && slots < batch_; ++b) {
@@ -78,8 +79,22 @@ class FilterSums {
         if (params_.grad_bias) add_to_biases(scales, count);
         if (depth_ > 0) find_windows(bags_[b], params_.indices + first, winners, terms, slots++);
       }
-      if (slots > 0) add_windows(slots * top, count, sums);
+      if (depth_ > 0 && (fresh || slots > 0))
+        add_windows(slots * top, count, sums, fresh, look_ahead(b, winners));
     }
+  }
+
+  // The next batch's rows, as far as they fit the cache and most of them will win something.
+  Lookahead look_ahead(int64_t first_bag, int64_t winners) {
+    upcoming_.clear();
+    int64_t room = kSumsBytes / convert_.bytes;
+    for (int64_t b = first_bag; b < std::min(first_bag + batch_, params_.bags.count); ++b) {
+      const Bag& bag = bags_[b];
+      if (bag.length > 2 * winners) continue;
+      if ((room -= bag.length * params_.bags.features) < 0) break;
+      reader_.list_memory(bag, 0, params_.windows_in(bag.length), upcoming_);
+    }
+    return Lookahead(upcoming_);
   }
 
   void add_to_biases(const Real* scales, int64_t count) {
@@ -120,13 +135,18 @@ class FilterSums {
     }
   }
 
-  [[gnu::noinline]] void add_windows(int terms, int64_t count, Real* sums) const {
+  [[gnu::noinline]] void add_windows(int terms, int64_t count, Real* sums, bool from_zero,
+                                     Lookahead ahead) const {
+    ahead.spread_over(count);
     const Real *scales = scales_.data(), *const *windows = windows_.data();
     const int64_t *places = places_.data(), top = params_.top, depth = depth_;
-    const auto term_at = [=](int64_t f, int t) {
-      return Term<Real>{(scales + f * top)[places[t]], (windows + f * top)[places[t]]};
-    };
-    add_terms<Real>(count, terms, depth, term_at, [=](int64_t f) { return sums + f * depth; });
+    add_terms<Real>(count, depth, from_zero, [=, &ahead](int64_t f) {
+      ahead.step();
+      const auto term_at = [=, scales = scales + f * top, windows = windows + f * top](int64_t t) {
+        return Term<Real>{scales[places[t]], windows[places[t]]};
+      };
+      return Sum{0, terms, term_at, sums + f * depth};
+    });
   }
 
   // From the order of a window to that of the weight.
@@ -150,8 +170,9 @@ class FilterSums {
   Buffer<const Real*> windows_;
   std::vector<Buffer<Real>> staging_;
   std::array<int64_t, kMaxTop> places_;  // of the first filter's terms in the slots
-  const std::vector<Real> zeros_;
+  const std::vector<Real> zeros_;        // negative, since adding -0 changes no bit of any sum
   Buffer<Real> sums_;
+  std::vector<Span> upcoming_;
   std::vector<double> carried_, bias_sums_;
 };
 

@@ -10,7 +10,7 @@ OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
 inline constexpr double kTermWorkPerThread = 1 << 17;
-inline constexpr int64_t kSumsBytes = 256 << 10;  // of one task, so that they stay in the L2 cache
+inline constexpr int64_t kSumsBytes = 512 << 10;  // of one task, so that they stay in the L2 cache
 
 template <class Real>
 struct Term {
@@ -25,7 +25,7 @@ class ScaleReader {
   explicit ScaleReader(const BackwardParams& params)
       : params_(params), convert_(params.values_dtype()) {}
 
-  // Those of `count` winners from `first` on, which belong to `bag`; zero where there is no such
+  // Those of `count` winners from `first` on, which belong to `bag`; +0 where there is no such
   // winner. `scales` needs room for twice `count`.
   void read(const Bag& bag, int64_t first, int64_t count, Real* scales) const {
     convert_.read(params_.grad_values, first, 1, count, scales);
@@ -37,7 +37,8 @@ class ScaleReader {
     }
     const uint64_t windows = params_.windows_in(bag.length);
     const int64_t* indices = params_.indices + first;
-    for (int64_t i = 0; i < count; ++i) scales[i] = uint64_t(indices[i]) < windows ? scales[i] : 0;
+    for (int64_t i = 0; i < count; ++i)
+      scales[i] = (uint64_t(indices[i]) < windows) & (scales[i] != 0) ? scales[i] : 0;
   }
 
  private:
@@ -45,30 +46,43 @@ class ScaleReader {
   const Converter<Real> convert_;
 };
 
-// Adds terms to elements `begin .. end` of a sum, which it keeps in `kVectors` registers.
+// A sum of terms: `term_at(t)` for each t from `first` up to `last`, in order.
+template <class Real, class TermAt>
+struct Sum {
+  int64_t first, last;
+  TermAt term_at;
+  Real* values;
+};
+template <class Real, class TermAt>
+Sum(int64_t, int64_t, TermAt, Real*) -> Sum<Real, TermAt>;
+
+// Elements `begin .. end` of a sum, which fit in `kVectors` registers.
 template <class Real, int kVectors, int kWidth>
 struct Stretch {
   int64_t begin, end;
 
-  // Adds `term_at(t)` for each t below `terms`, in order.
   template <class TermAt>
-  OX_INLINE void add(int terms, const TermAt& term_at, Real* sum) const {
+  OX_INLINE void add(const Sum<Real, TermAt>& sum, bool from_zero) const {
     if constexpr (kWidth == 1) {
-      for (int t = 0; t < terms; ++t) {
-        const Term<Real> term = term_at(t);
-        for (int64_t i = begin; i < end; ++i)
-          sum[i] = multiply_add(term.scale, term.values[i], sum[i]);
+      for (int64_t i = begin; i < end; ++i) {
+        Real total = from_zero ? 0 : sum.values[i];
+        for (int64_t t = sum.first; t < sum.last; ++t)
+          total = multiply_add(sum.term_at(t).scale, sum.term_at(t).values[i], total);
+        sum.values[i] = total;
       }
     } else {
-      Vector<Real, kWidth> totals[kVectors];
-      OX_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] = load_n<kWidth>(sum + place(v));
-      for (int t = 0; t < terms; ++t) {
-        const Term<Real> term = term_at(t);
+      Vector<Real, kWidth> totals[kVectors] = {};
+      if (!from_zero) {
+        OX_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] =
+            load_n<kWidth>(sum.values + place(v));
+      }
+      for (int64_t t = sum.first; t < sum.last; ++t) {
+        const Term<Real> term = sum.term_at(t);
         const auto scale = term.scale - Vector<Real, kWidth>{};
         OX_UNROLL for (int v = 0; v < kVectors; ++v) totals[v] =
             multiply_add(scale, load_n<kWidth>(term.values + place(v)), totals[v]);
       }
-      OX_UNROLL for (int v = 0; v < kVectors; ++v) store(sum + place(v), totals[v]);
+      OX_UNROLL for (int v = 0; v < kVectors; ++v) store(sum.values + place(v), totals[v]);
     }
   }
 
@@ -87,36 +101,36 @@ OX_INLINE void with_fewest_vectors(int64_t begin, int64_t end, const Body& body)
   body(Stretch<Real, kVectors, kWidth>{begin, end});
 }
 
-// Cuts `count` elements into stretches, and calls `body` with each.
-template <class Real, int kWidth = kLanes<Real>, class Body>
-OX_INLINE void for_each_stretch(int64_t count, const Body& body) {
-  constexpr int kVectors = 8;
+// Calls `body` with the one stretch that holds `count` elements, in the widest vectors that fit.
+template <class Real, int kVectors, int kWidth = kLanes<Real>, class Body>
+OX_INLINE void with_stretch(int64_t count, const Body& body) {
   if constexpr (kWidth * sizeof(Real) < 16) {
     body(Stretch<Real, 1, 1>{0, count});
   } else if (count < kWidth) {
-    for_each_stretch<Real, kWidth / 2>(count, body);
-  } else if constexpr (kWidth < kLanes<Real>) {
-    with_fewest_vectors<Real, 2, kWidth>(0, count, body);
+    with_stretch<Real, 2, kWidth / 2>(count, body);
   } else {
-    for (int64_t begin = 0, end; begin < count; begin = end) {
-      end = std::min(count, begin + kVectors * kWidth);
-      if (end < count && count - end < kWidth) end -= kWidth;
-      with_fewest_vectors<Real, kVectors, kWidth>(begin, end, body);
-    }
+    with_fewest_vectors<Real, kVectors, kWidth>(0, count, body);
   }
 }
 
-// Adds `term_at(i, t)`, for each t below `terms` in order, to the `count` elements at `sum_at(i)`,
-// for each i below `sums` in order.
-template <class Real, class TermAt, class SumAt>
-OX_INLINE void add_terms(int64_t sums, int terms, int64_t count, TermAt term_at, SumAt sum_at) {
-  // Several sums share the choice of a stretch, but few, so that memory is still read in order.
-  const int64_t at_once = count <= 16 * kLanes<Real> ? sums : 1;
-  for (int64_t first = 0; first < sums; first += at_once) {
-    for_each_stretch<Real>(count, [=](auto stretch) __attribute__((always_inline)) {
-      for (int64_t i = first; i < first + at_once; ++i)
-        stretch.add(terms, [=](int t) { return term_at(i, t); }, sum_at(i));
+// Computes `sum_at(i)`, of `count` elements, for each i below `sums`.
+template <class Real, class SumAt>
+OX_INLINE void add_terms(int64_t sums, int64_t count, bool from_zero, SumAt sum_at) {
+  constexpr int kMostVectors = 8;
+  if (count <= kMostVectors * kLanes<Real>) {
+    with_stretch<Real, kMostVectors>(count, [=](auto stretch) __attribute__((always_inline)) {
+      for (int64_t i = 0; i < sums; ++i) stretch.add(sum_at(i), from_zero);
     });
+    return;
+  }
+  constexpr int64_t kWidth = kLanes<Real>, kLongest = kMostVectors * kWidth;
+  const int64_t whole = (count - kWidth) / kLongest * kLongest;
+  for (int64_t i = 0; i < sums; ++i) {
+    const auto sum = sum_at(i);
+    for (int64_t begin = 0; begin < whole; begin += kLongest)
+      Stretch<Real, kMostVectors, kWidth>{begin, begin + kLongest}.add(sum, from_zero);
+    with_fewest_vectors<Real, kMostVectors + 1, kWidth>(
+        whole, count, [=](auto rest) __attribute__((always_inline)) { rest.add(sum, from_zero); });
   }
 }
 
