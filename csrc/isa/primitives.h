@@ -54,19 +54,44 @@ OX_INLINE __m512 multiply_add(__m512 a, __m512 b, __m512 c) { return _mm512_fmad
 OX_INLINE __m512d multiply_add(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
 #endif
 
-// `a >= b` for whole vectors of floats, as one bit for each lane.
+// These are `b` if they are equal, or either is NaN. GCC does not always find the one instruction.
+template <class V>
+OX_INLINE V maximum(V a, V b) {
+  return a > b ? a : b;
+}
+template <class V>
+OX_INLINE V minimum(V a, V b) {
+  return a < b ? a : b;
+}
+#if defined(OX_TARGET_AVX512)
+OX_INLINE __m512 maximum(__m512 a, __m512 b) { return _mm512_maskz_max_ps(-1, a, b); }
+OX_INLINE __m512 minimum(__m512 a, __m512 b) { return _mm512_maskz_min_ps(-1, a, b); }
+#elif defined(OX_TARGET_AVX2)
+OX_INLINE __m256 maximum(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
+OX_INLINE __m256 minimum(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
+#endif
+
+// `a >= b` for whole vectors of reals, as one bit for each lane.
 #if defined(OX_TARGET_AVX512)
 OX_INLINE uint32_t lanes_at_least(__m512 a, __m512 b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+}
+OX_INLINE uint32_t lanes_at_least(__m512d a, __m512d b) {
+  return _mm512_cmp_pd_mask(a, b, _CMP_GE_OQ);
 }
 #elif defined(OX_TARGET_AVX2)
 OX_INLINE uint32_t lanes_at_least(__m256 a, __m256 b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
 }
+OX_INLINE uint32_t lanes_at_least(__m256d a, __m256d b) {
+  return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_GE_OQ));
+}
 #else
 template <class V>
 OX_INLINE uint32_t lanes_at_least(V a, V b) {
-  return (a[0] >= b[0]) | (a[1] >= b[1]) << 1 | (a[2] >= b[2]) << 2 | (a[3] >= b[3]) << 3;
+  uint32_t bits = 0;
+  OX_UNROLL for (unsigned i = 0; i < sizeof a / sizeof a[0]; ++i) bits |= (a[i] >= b[i]) << i;
+  return bits;
 }
 #endif
 

@@ -40,17 +40,6 @@ OX_INLINE Vector<T> broadcast(T value) {
   return value - Vector<T>{};
 }
 
-// `b` if they are equal, or either is NaN.
-template <class V>
-OX_INLINE V maximum(V a, V b) {
-  return a > b ? a : b;
-}
-
-template <class V>
-OX_INLINE V minimum(V a, V b) {
-  return a < b ? a : b;
-}
-
 // Lanes of `a` and `b`, numbered through both.
 template <int... kPicks, class V>
 OX_INLINE V shuffle(V a, V b) {

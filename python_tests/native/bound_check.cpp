@@ -44,7 +44,7 @@ bool survives(const Values& winner, const Values& rival, const Values& filter, f
   Thresholds thresholds(1);
   bound_responses(products.data(), row_terms, 2, terms, 0, thresholds);
   uint32_t marks[kStrip];
-  mark_survivors(products.data(), 2, 0, thresholds, marks);
+  mark_survivors(products.data(), 2, thresholds, marks);
   return marks[0] & 1;
 }
 

@@ -26,7 +26,7 @@ class Worker {
         plan_(plan),
         output_(output),
         reader_(params),
-        maxima_(plan.block_pieces, plan.range_filters, params.top),
+        maxima_(plan.block_pieces, plan.block_windows, plan.range_filters, params.top),
         pooler_(params, maxima_, plan.few_windows),
         windows_(plan.block_windows),
         staging_(plan.block_windows * params.depth()),
@@ -95,11 +95,8 @@ class Worker {
   void finish(const Piece& piece, int32_t slot, int64_t begin, int64_t filters,
               std::vector<Partial<Real>>& partials) {
     const int64_t top = params_.top, size = filters * top;
-    Real* values = maxima_.values(slot, 0);
-    IndexOf<Real>* indices = maxima_.indices(slot, 0);
-    if (top > 1) {
-      maxima_.read(slot, filters, values = values_.data(), indices = indices_.data());
-    }
+    auto [values, indices, places] = maxima_.places(slot, 0);
+    if (places > 1) maxima_.read(slot, filters, values = values_.data(), indices = indices_.data());
     if (piece.count == params_.windows_in(bags_[piece.bag].length))
       return output_.write(piece.bag, piece.count, begin, filters, values, indices);
     partials.push_back(

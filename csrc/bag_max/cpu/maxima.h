@@ -3,23 +3,23 @@
 
 #include <algorithm>
 #include <limits>
-#include <type_traits>
 
+#include "bag_max/cpu/insertion.h"
 #include "bag_max/cpu/response.h"
 #include "common/buffer.h"
 
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
-// As wide as a `Real`, so that one comparison selects both.
-template <class Real>
-using IndexOf = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
-
 template <class Real>
 struct Window {
   const Real* values;
   int32_t slot;   // where the maxima of its piece begin
   int32_t index;  // in its piece
+};
+
+struct Pair {
+  int32_t window, filter;
 };
 
 // For each of several pieces and each filter, the `top` highest responses in falling order. NaN is
@@ -33,30 +33,35 @@ class Maxima {
   using Index = IndexOf<Real>;
   static constexpr int kWidth = kLanes<Real>;
 
-  // `filters` is whole panels.
-  Maxima(int64_t pieces, int64_t filters, int64_t top)
-      : top(top), stride_(filters * top), values_(pieces * stride_), indices_(pieces * stride_) {}
+  // `filters` is whole panels, and `windows` the most that enter at once.
+  Maxima(int64_t pieces, int64_t windows, int64_t filters, int64_t top)
+      : top(top), stride_(filters * top), values_(pieces * stride_), indices_(pieces * stride_) {
+    if (top == 1) return;
+    const int64_t size = round_up(windows, kInsertedAtOnce);
+    std::fill_n(queued_.reserve(size), size, broadcast(kNone));
+    std::fill_n(queued_windows_.reserve(size), size, Vector<Index>{});
+  }
 
   int32_t slot_of(int64_t piece) const { return piece * stride_; }
 
-  // The first place of `filter`. Each next one is kWidth further on.
-  Real* values(int32_t slot, uint64_t filter) const { return &values_[offset(slot, filter)]; }
-  Index* indices(int32_t slot, uint64_t filter) const { return &indices_[offset(slot, filter)]; }
+  Places<Real> places(int32_t slot, uint64_t filter) const {
+    return {&values_[offset(slot, filter)], &indices_[offset(slot, filter)], top};
+  }
 
   void clear(int64_t pieces) {
-    std::fill_n(values_.data(), pieces * stride_, -std::numeric_limits<Real>::infinity());
+    std::fill_n(values_.data(), pieces * stride_, kNone);
     std::fill_n(indices_.data(), pieces * stride_, 0);
   }
 
   // Copies the first `filters` of a piece as [filters, top]. Both arrays need room for whole
   // panels.
   void read(int32_t slot, int64_t filters, Real* to_values, Index* to_indices) const {
-    by_filter(values(slot, 0), filters, to_values);
-    by_filter(indices(slot, 0), filters, to_indices);
+    by_filter(&values_[slot], filters, to_values);
+    by_filter(&indices_[slot], filters, to_indices);
   }
 
   OX_INLINE void enter(Real response, const Window<Real>& window, int64_t filter) const {
-    if (top > 1) return insert(response, window, filter);
+    if (top > 1) return places(window.slot, filter).insert(response, window.index);
     // In vectors, or the compiler would branch on an unpredictable comparison.
     using Reals = Vector<Real, 16 / sizeof(Real)>;
     using Indices = Vector<Index, 16 / sizeof(Real)>;
@@ -68,6 +73,14 @@ class Maxima {
     index = (wins ? Indices{} + window.index : Indices{} + index)[0];
   }
 
+  // Enters finite responses. Those of one piece and filter must follow one another.
+  void enter_finite(const Real* responses, const Window<Real>* windows, const Pair* pairs,
+                    int64_t count) const {
+    if (top > 1) return insert_pairs(responses, windows, pairs, count);
+    for (int64_t p = 0; p < count; ++p)
+      enter(responses[p], windows[pairs[p].window], pairs[p].filter);
+  }
+
   // Enters the first `rows` windows of a tile, whose others repeat the last of those. A tile may
   // span several pieces, which keeps it full however short they are.
   template <int kVectors>
@@ -75,20 +88,23 @@ class Maxima {
                             const Window<Real>* windows, int64_t rows, int64_t filter) const {
     if (top > 1) {
       OX_UNROLL for (int v = 0; v < kVectors; ++v) {
-        Vector<Real> column[kTileRows];
-        OX_UNROLL for (int r = 0; r < kTileRows; ++r) column[r] = responses[r][v];
+        Vector<Real> column[kTileRows][1];
+        OX_UNROLL for (int r = 0; r < kTileRows; ++r) column[r][0] = responses[r][v];
         insert_column(column, windows, std::min<int64_t>(rows, kTileRows), filter + v * kWidth);
       }
-    } else if (may_hold_nan(responses)) {
-      raise<true>(responses, windows, filter);
-    } else {
+    } else if (are_finite(responses)) {
       raise<false>(responses, windows, filter);
+    } else {
+      raise<true>(responses, windows, filter);
     }
   }
 
   const int64_t top;
 
  private:
+  static constexpr Real kNone = -std::numeric_limits<Real>::infinity();
+  static constexpr uint32_t kAllLanes = (1u << kWidth) - 1;
+
   int64_t offset(int32_t slot, uint64_t filter) const {
     return slot + filter / kWidth * kWidth * top + filter % kWidth;
   }
@@ -119,21 +135,17 @@ class Maxima {
     return ~((later <= earlier) | (earlier != earlier));
   }
 
-  // May be true without cause. Only floats are worth the second copy of `raise`.
+  // May be false without cause.
   template <int kVectors>
-  OX_INLINE static bool may_hold_nan(const Vector<Real> (&responses)[kTileRows][kVectors]) {
-    if constexpr (std::is_same_v<Real, float>) {
-      Vector<Real> total;
-      OX_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const auto column = (responses[0][v] + responses[1][v]) +
-                            (responses[2][v] + responses[3][v]) +
-                            (responses[4][v] + responses[5][v]);
-        total = v ? total + column : column;
-      }
-      static_assert(kTileRows == 6);
-      return lanes_at_least(total, total) != (1u << kWidth) - 1;
+  OX_INLINE static bool are_finite(const Vector<Real> (&responses)[kTileRows][kVectors]) {
+    static_assert(kTileRows == 6);
+    Vector<Real> total;
+    OX_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const auto column = (responses[0][v] + responses[1][v]) +
+                          (responses[2][v] + responses[3][v]) + (responses[4][v] + responses[5][v]);
+      total = v ? total + column : column;
     }
-    return true;
+    return lanes_at_least(total - total, Vector<Real>{}) == kAllLanes;
   }
 
   // With one place. A window that enters again ties with itself, and changes nothing.
@@ -171,53 +183,64 @@ class Maxima {
     }
   }
 
-  // Insertion sort. A window whose index is below `top` finds that place still free.
-  void insert(Real response, const Window<Real>& window, int64_t filter) const {
-    Real* value = values(window.slot, filter);
-    Index* index = indices(window.slot, filter);
-    int64_t at = std::min<int64_t>(window.index, top - 1) * kWidth;
-    if (window.index >= top && !displaces(response, value[at])) return;
-    for (; at > 0 && displaces(response, value[at - kWidth]); at -= kWidth) {
-      value[at] = value[at - kWidth];
-      index[at] = index[at - kWidth];
+  // With several places, for a tile's responses to one vector of filters.
+  [[gnu::noinline]] void insert_column(const Vector<Real> (&responses)[kTileRows][1],
+                                       const Window<Real>* windows, int64_t rows,
+                                       int64_t filter) const {
+    if (!are_finite(responses)) {
+      for (int64_t r = 0; r < rows; ++r) {
+        for (int lane = 0; lane < kWidth; ++lane)
+          enter(responses[r][0][lane], windows[r], filter + lane);
+      }
+      return;
     }
-    value[at] = response;
-    index[at] = window.index;
+    for (int64_t r = 0; r < rows;) {
+      const int32_t slot = windows[r].slot;
+      const Places<Real> own = places(slot, filter);
+      const auto lowest = load(own.values + (top - 1) * kWidth);
+      int64_t count = 0;
+      for (; r < rows && windows[r].slot == slot; ++r) {
+        queued_[count] = responses[r][0];
+        queued_windows_[count] = broadcast<Index>(windows[r].index);
+        count += lanes_at_least(lowest, responses[r][0]) != kAllLanes;
+      }
+      if (count < kTileRows) queued_[count] = broadcast(kNone);
+      flush(own, count, std::min<int64_t>(windows[r - 1].index + 1, top));
+    }
   }
 
-  // The same for a vector of filters, and several windows in turn.
-  [[gnu::noinline]] void insert_column(const Vector<Real>* responses, const Window<Real>* windows,
-                                       int64_t rows, int64_t filter) const {
-    const int64_t places = top, last = (places - 1) * kWidth;
-    for (int64_t r = 0; r < rows; ++r) {
-      const Window<Real> window = windows[r];
-      const auto response = responses[r];
-      Real* value = values(window.slot, filter);
-      Index* index = indices(window.slot, filter);
-      if constexpr (std::is_same_v<Real, float>) {
-        const bool all_lose = lanes_at_least(load(value + last), response) == (1u << kWidth) - 1;
-        if (all_lose && window.index >= places) continue;
+  // Each filter's pairs queue in its lane, so that a vector of filters is served at once.
+  void insert_pairs(const Real* responses, const Window<Real>* windows, const Pair* pairs,
+                    int64_t count) const {
+    for (int64_t p = 0; p < count;) {
+      const int32_t slot = windows[pairs[p].window].slot, first = pairs[p].filter & -kWidth;
+      int64_t longest = 0;
+      for (int32_t at = 0, previous = -1; p < count; previous = pairs[p++].filter) {
+        const Window<Real>& window = windows[pairs[p].window];
+        const uint32_t lane = pairs[p].filter - first;
+        if (lane >= kWidth || window.slot != slot) break;
+        at &= -int32_t{pairs[p].filter == previous};
+        queued_[at][lane] = responses[p];
+        queued_windows_[at][lane] = window.index;
+        longest = std::max<int64_t>(longest, ++at);
       }
-      const auto own_index = broadcast<Index>(window.index);
-      auto next_value = response;  // what a place takes if the response displaces what it holds
-      auto next_index = own_index;
-      for (int64_t place = std::min<int64_t>(window.index, places); place > 0; --place) {
-        const auto held_value = load(value);
-        const auto held_index = load(index);
-        const auto wins = displacing(response, held_value);
-        store(value, wins ? next_value : held_value);
-        store(index, wins ? next_index : held_index);
-        next_value = wins ? held_value : response;
-        next_index = wins ? held_index : own_index;
-        value += kWidth, index += kWidth;
-      }
-      if (window.index < places) store(value, next_value), store(index, next_index);
+      flush(places(slot, first), longest, top);
+    }
+  }
+
+  // Inserts the first `count` of the queue among the first `reach` places, and empties it.
+  OX_INLINE void flush(const Places<Real>& places, int64_t count, int64_t reach) const {
+    for (int64_t at = 0; at < count; at += kInsertedAtOnce) {
+      places.template insert_finite<kInsertedAtOnce>(&queued_[at], &queued_windows_[at], reach);
+      OX_UNROLL for (int i = 0; i < kInsertedAtOnce; ++i) queued_[at + i] = broadcast(kNone);
     }
   }
 
   const int64_t stride_;
   Buffer<Real> values_;
   Buffer<Index> indices_;
+  Buffer<Vector<Real>> queued_;  // responses on their way to `Places`
+  Buffer<Vector<Index>> queued_windows_;
 };
 
 }  // namespace ordinal_ext::bag_max::OX_ISA

@@ -38,6 +38,9 @@ class Output {
         }
       }
     }
+    if (top > 1) {  // insertion does not keep the sign of a zero
+      for (int64_t i = 0; i < size; ++i) values[i] += 0;
+    }
     if (params_.activation == Activation::Relu) {
       for (int64_t i = 0; i < size; ++i) values[i] = activate(Activation::Relu, values[i]);
     } else if (params_.activation != Activation::None) {

@@ -12,10 +12,6 @@
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
 
-struct Pair {
-  int32_t window, filter;
-};
-
 // One thread's. It holds a range of the filters, and counts them from the first of those.
 template <class Real>
 class Pooler {
@@ -49,21 +45,12 @@ class Pooler {
     pool_every_pair(windows, count, grid_end, end);
   }
 
-  // Pools only `pairs`, of deep windows. `pairs` needs room for kPairsAtOnce more.
-  void pool_pairs(const Window<Real>* windows, Pair* pairs, int64_t count) const {
-    if (count == 0) return;
-    std::fill_n(pairs + count, kPairsAtOnce, pairs[count - 1]);
-    for (; count > 0; count -= kPairsAtOnce, pairs += kPairsAtOnce) {
-      const Real *values[kPairsAtOnce], *weights[kPairsAtOnce];
-      OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
-        values[p] = windows[pairs[p].window].values;
-        weights[p] = filters_[pairs[p].filter];
-      }
-      Real responses[kPairsAtOnce];
-      respond_pairs(values, weights, depth_, responses);
-      for (int p = 0; p < std::min<int64_t>(kPairsAtOnce, count); ++p)
-        maxima_.enter(responses[p], windows[pairs[p].window], pairs[p].filter);
-    }
+  // Pools only `pairs`, in the order of `Maxima::enter_finite`. They need room for kPairsAtOnce
+  // more.
+  void pool_finite_pairs(const Window<Real>* windows, Pair* pairs, int64_t count) {
+    Real* responses = responses_.reserve(count + kPairsAtOnce);
+    respond_each(windows, pairs, count, responses);
+    maxima_.enter_finite(responses, windows, pairs, count);
   }
 
   // The response of each filter to a deep `window`. `responses` needs room for whole panels.
@@ -78,18 +65,35 @@ class Pooler {
  private:
   static constexpr int64_t kCachedBytes = 192 << 10;  // of panels, to stay in the L2 cache
 
+  // `pairs` and `responses` need room for kPairsAtOnce more.
+  [[gnu::noinline]] void respond_each(const Window<Real>* windows, Pair* pairs, int64_t count,
+                                      Real* responses) const {
+    if (count > 0) std::fill_n(pairs + count, kPairsAtOnce, pairs[count - 1]);
+    for (int64_t first = 0; first < count; first += kPairsAtOnce) {
+      const Real *values[kPairsAtOnce], *weights[kPairsAtOnce];
+      OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
+        values[p] = windows[pairs[first + p].window].values;
+        weights[p] = filters_[pairs[first + p].filter];
+      }
+      respond_pairs(values, weights, depth_, responses + first);
+    }
+  }
+
+  // For fewer than kPairsAtOnce filters.
   void pool_every_pair(const Window<Real>* windows, int64_t count, int32_t begin,
                        int32_t end) const {
-    constexpr int kBatch = 16 * kPairsAtOnce;
-    Pair pairs[kBatch + kPairsAtOnce];
-    int queued = 0;
-    for (int32_t window = 0; window < count && begin < end; ++window) {
-      for (int32_t filter = begin; filter < end; ++filter) {
-        pairs[queued++] = {window, filter};
-        if (queued == kBatch) pool_pairs(windows, pairs, std::exchange(queued, 0));
+    constexpr int kRows = 4 * kPairsAtOnce;
+    Pair pairs[kRows * kPairsAtOnce];
+    Real responses[kRows * kPairsAtOnce];
+    for (int32_t first = 0; first < count && begin < end; first += kRows) {
+      int listed = 0;
+      for (int32_t window = first; window < std::min<int64_t>(first + kRows, count); ++window) {
+        for (int32_t filter = begin; filter < end; ++filter) pairs[listed++] = {window, filter};
       }
+      respond_each(windows, pairs, listed, responses);
+      for (int p = 0; p < listed; ++p)
+        maxima_.enter(responses[p], windows[pairs[p].window], pairs[p].filter);
     }
-    pool_pairs(windows, pairs, queued);
   }
 
   void pool_grids(const Window<Real>* windows, int64_t count, int64_t begin, int64_t end) const {
@@ -160,7 +164,7 @@ class Pooler {
   const bool few_windows_;
   Matrix<Real> filters_{};
   int64_t count_ = 0;
-  Buffer<Real> converted_, panels_;
+  Buffer<Real> converted_, panels_, responses_;
   std::vector<char> packed_;  // a panel is packed when it is first needed
 };
 

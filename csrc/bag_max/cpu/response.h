@@ -1,10 +1,10 @@
 // The response of a filter to a window, computed in two ways that give the same bits.
 //
-// A shallow response is one chain of multiply-adds. A deep one is kChains chains, the c-th over
-// elements c, c + kChains, ..., added in order. A tile runs the chains one after another, with a
-// filter in each lane; a lone pair runs them side by side, with a chain in each lane. So the
-// kernels may choose either way for any response, and batching, threads and screening change no
-// bit.
+// A shallow response is one chain of multiply-adds. A deep one is kChains chains, added in order.
+// The c-th runs over elements c, c + kChains, ..., and any odd elements at the end go to the last
+// chains. A tile runs the chains one after another, with a filter in each lane; a lone pair runs
+// them side by side, with a chain in each lane. So the kernels may choose either way for any
+// response, and batching, threads and screening change no bit.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ namespace ordinal_ext::bag_max::OX_ISA {
 constexpr int kTileRows = 6, kTileVectors = kVectorRegisters / 8;
 constexpr int kChains = 8;
 
-constexpr int64_t kDeep = 128;  // below this, starting and ending the chains costs a tile too much
+constexpr int64_t kDeep = 96;  // below this, starting and ending the chains costs a tile too much
 
 constexpr int chains_in(int64_t depth) { return depth < kDeep ? 1 : kChains; }
 
@@ -31,9 +31,12 @@ constexpr int kPanelFilters = kTileVectors * kLanes<Real>;
 template <int kChainCount, class T>
 void interleave(const T* filters, int64_t count, int64_t depth, T* panel) {
   constexpr int kWidth = 16 / sizeof(T), kStep = std::max(kWidth, kChainCount);
+  const int64_t whole = depth - depth % kChainCount,
+                short_chains = kChainCount - depth % kChainCount;
   int64_t chain_begins[kChainCount];
   for (int chain = 0; chain < kChainCount; ++chain)
-    chain_begins[chain] = part_begin(depth, kChainCount, chain);
+    chain_begins[chain] =
+        chain * (whole / kChainCount) + std::max<int64_t>(chain - short_chains, 0);
   for (int64_t first = 0; first < round_up(count, kLanes<T>); first += kWidth) {
     const T* sources[kWidth];
     for (int lane = 0; lane < kWidth; ++lane)
@@ -54,7 +57,8 @@ void interleave(const T* filters, int64_t count, int64_t depth, T* panel) {
       }
     }
     for (int64_t i = 0; k + i < depth; ++i) {
-      for (int lane = 0; lane < kWidth; ++lane) place(k, i)[lane] = sources[lane][k + i];
+      T* to = place(k, k + i < whole ? i : i + short_chains);
+      for (int lane = 0; lane < kWidth; ++lane) to[lane] = sources[lane][k + i];
     }
   }
 }
@@ -66,13 +70,13 @@ OX_INLINE void respond_tile(const Real* const (&windows)[kTileRows], const Real*
                             Vector<Real> (&sums)[kTileRows][kVectors]) {
   // Indexed as memory, so that the totals take no registers from the running chain.
   alignas(kCacheLine) Real totals[kTileRows * kVectors * kLanes<Real>];
+  const int64_t whole = depth - depth % kChainCount;
   for (int chain = 0;; ++chain) {
     OX_UNROLL for (int r = 0; r < kTileRows; ++r) {
       OX_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<Real>{};
     }
     ahead.step();
-    OX_PRAGMA(GCC unroll 2)
-    for (int64_t k = chain; k < depth; k += kChainCount, panel += kPanelFilters<Real>) {
+    const auto advance = [&](int64_t k) __attribute__((always_inline)) {
       Vector<Real> weights[kVectors];
       OX_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(panel + v * kLanes<Real>);
       OX_UNROLL for (int r = 0; r < kTileRows; ++r) {
@@ -80,7 +84,11 @@ OX_INLINE void respond_tile(const Real* const (&windows)[kTileRows], const Real*
         OX_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
             multiply_add(value, weights[v], sums[r][v]);
       }
-    }
+      panel += kPanelFilters<Real>;
+    };
+    OX_PRAGMA(GCC unroll 2)
+    for (int64_t k = chain; k < whole; k += kChainCount) advance(k);
+    if (const int64_t odd = depth - kChainCount + chain; odd >= whole) advance(odd);
     if constexpr (kChainCount == 1) return;
     OX_UNROLL for (int r = 0; r < kTileRows; ++r) {
       OX_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -116,21 +124,27 @@ struct Chains {
     }
   }
 
-  // Adds the last few elements, `k .. depth`, and then the chains.
+  // Adds the odd elements, `k .. depth`, and then the chains.
   OX_INLINE void finish(const Operands& windows, const Operands& filters, int64_t k, int64_t depth,
-                        Real* responses) const {
+                        Real* responses) {
+    if (k < depth) {
+      static constexpr Real kNumbers[kChains] = {0, 1, 2, 3, 4, 5, 6, 7};
+      const Chains before = *this;
+      advance(windows, filters, depth - kChains);
+      OX_UNROLL for (int part = 0; part < kParts; ++part) {
+        const auto is_new = load_n<kWidth>(kNumbers + part * kWidth) >= Real(k + kChains - depth);
+        OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) sums[p][part] =
+            is_new ? sums[p][part] : before.sums[p][part];
+      }
+    }
     Real chains[kPairsAtOnce][kChains];
     OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
       OX_UNROLL for (int part = 0; part < kParts; ++part)
           store(chains[p] + part * kWidth, sums[p][part]);
     }
-    for (int chain = 0; k < depth; ++k, ++chain) {
-      OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) chains[p][chain] =
-          multiply_add(windows[p][k], filters[p][k], chains[p][chain]);
-    }
     constexpr int kSide = 16 / sizeof(Real);
     OX_UNROLL for (int p = 0; p < kPairsAtOnce; p += kSide) {
-      Vector<Real, kSide> total, square[kSide];
+      Vector<Real, kSide> total{}, square[kSide];
       OX_UNROLL for (int chain = 0; chain < kChains; chain += kSide) {
         OX_UNROLL for (int i = 0; i < kSide; ++i) square[i] = load_n<kSide>(chains[p + i] + chain);
         transpose(square);

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "bag_max/params.h"
 #include "bag_max/screen/quantise.h"
@@ -62,6 +61,7 @@ bool quantise_filters(const FourVectors& filters, const float* origin, int64_t d
     for (int f = 0; f < kQuantisedAtOnce; ++f)
       max_scales[f] = max_short_sum_scale<Product>(filters[f], depth);
   }
+
   const Quantised filter =
       quantise<Product>(filters, origin, depth, Product::kFilterLimit, max_scales, 0, words);
   if (!filter.in_range()) return false;
@@ -149,15 +149,14 @@ inline void bound_responses(int32_t* products, const RowTerms* rows, int64_t cou
   }
 }
 
-// For each filter of the strip at `lane`, a bit for each of up to 32 rows that is not proven to
-// lose.
-OX_INLINE void mark_survivors(const int32_t* uppers, int64_t count, int lane,
-                              const Thresholds& thresholds, uint32_t (&marks)[kStrip]) {
+// For each filter of a strip, a bit for each of up to 32 rows that is not proven to lose.
+OX_INLINE void mark_survivors(const int32_t* uppers, int64_t count, const Thresholds& thresholds,
+                              uint32_t* marks) {
   constexpr int kWidth = kLanes<float>;
   Vector<uint32_t> bits[kStripVectors] = {};
   for (int64_t r = count - 1; r >= 0; --r) {
     OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-      const auto upper = Vector<float>(load(uppers + r * kScreenPanel + lane + v * kWidth));
+      const auto upper = Vector<float>(load(uppers + r * kScreenPanel + v * kWidth));
       bits[v] += bits[v] - Vector<uint32_t>(upper >= thresholds.places[thresholds.top - 1][v]);
     }
   }

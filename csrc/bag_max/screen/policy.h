@@ -1,43 +1,16 @@
-// Which integer product screens a block, if any. docs/screening.md has the measurements.
+// Which integer product screens a block, if any. Costs are for each response, where the
+// multiply-adds of a float tile cost 1.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <vector>
 
 #include "bag_max/cpu/plan.h"
-#include "bag_max/screen/bounds.h"
-#include "bag_max/screening.h"
+#include "bag_max/screen/kernels.h"
 
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_max::OX_ISA {
-
-// All that screening knows of a product.
-struct ScreenKernels {
-  int bits, unroll;
-  float cost;   // of a response, where a float tile's is 1
-  float error;  // the typical bound, as a share of the product of the two norms
-  decltype(&quantise_rows<PortableInt16>) quantise_rows;
-  decltype(&quantise_filters<PortableInt16>) quantise_filters;
-  decltype(&multiply<PortableInt16, kTileVectors>) multiply_panel, multiply_strip;
-};
-
-template <class Product>
-constexpr ScreenKernels kernels_of(float cost, float error) {
-  return {Product::kBits,
-          Product::kUnroll,
-          cost,
-          error,
-          quantise_rows<Product>,
-          quantise_filters<Product>,
-          multiply<Product, kTileVectors>,
-          multiply<Product, kStripVectors>};
-}
-
-constexpr int kMaxProducts = 2;
-
-// A lone pair reads both its operands from the L2 cache, and fills at most eight lanes.
-constexpr float kPairCost = kLanes<float> > kChains ? 7 : 5;
 
 // One thread's. It estimates the cost of each product for a block, and leaves a product aside for a
 // while where the data proved that wrong.
@@ -49,35 +22,42 @@ class ScreenPolicy {
         filters_(std::min(problem.filters, plan.range_filters)),
         windows_(double(plan.windows) / problem.groups),
         longest_(plan.longest),
+        pair_cost_(kPairCost + kPairOverhead / std::max<int64_t>(depth_, 1)),
         insists_(product != ScreenProduct::Best) {
-    if (kDeep <= depth_ && depth_ <= kMaxScreenDepth && !plan.few_windows) list_products(product);
+    if (depth_ < kDeep || depth_ > kMaxScreenDepth || plan.few_windows) return;
+    for (const ScreenKernels& kernels : screen_kernels(product)) products_.push_back({kernels});
   }
 
+  int products() const { return products_.size(); }
   const ScreenKernels& kernels(int product) const { return products_[product].kernels; }
 
   bool ever_screens() const {
-    for (int product = 0; product < count_; ++product) {
+    for (int product = 0; product < products(); ++product) {
       if (cost(product, longest_) < kWorthwhile) return true;
     }
     return false;
   }
 
-  // Whether to try `product` on the next block, whose pieces have about `length` windows.
-  bool tries(int product, int64_t length) {
-    if (product >= count_ || cost(product, length) >= kWorthwhile) return false;
-    if (!insists_ && product + 1 < count_ && cost(product + 1, length) < cost(product, length))
-      return false;
+  // Whether to try `product` on `block`.
+  bool tries(int product, const Block& block) {
+    const int64_t length = typical_length(block);
+    const float own = cost(product, length);
+    const bool next_is_cheaper = product + 1 < products() && cost(product + 1, length) < own;
+    if (own >= kWorthwhile || (next_is_cheaper && !insists_)) return false;
     Option& option = products_[product];
     if (option.resting == 0) return true;
     --option.resting;
     return false;
   }
 
-  // The share of survivors above which the next product, or else the plain kernel, would be
-  // quicker.
-  float max_share(int product) const {
-    const float next = product + 1 < count_ ? kernels(product + 1).cost + 0.15f : 1.1f;
-    return (next - kernels(product).cost) / kPairCost;
+  // The share of survivors above which a float tile is quicker than their pairs.
+  float dense_share() const { return kPlainCost / pair_cost_; }
+
+  // The share above which the next product, or else the plain kernel, would have been quicker.
+  float max_share(int product, const Block& block) const {
+    float next = kPlainCost;
+    if (product + 1 < products()) next = std::min(next, cost(product + 1, typical_length(block)));
+    return (kPatience * next - fixed_cost(product)) / pair_cost_;
   }
 
   void report(int product, bool paid) {
@@ -87,7 +67,13 @@ class ScreenPolicy {
   }
 
  private:
-  static constexpr float kWorthwhile = 0.95f;
+  static constexpr float kPlainCost = 1.2f, kWorthwhile = 0.95f * kPlainCost;
+  static constexpr float kPatience = 1.1f;
+  // A lone pair reads its operands from the L2 cache, and fills at most eight lanes.
+  static constexpr float kPairCost = kLanes<float> > kChains ? 5.5f : 4;
+  static constexpr float kQuantising = 8;
+  // These do not grow with the depth, so they count single multiply-adds.
+  static constexpr float kPairOverhead = 28 * kLanes<float>, kBounding = 10;
   static constexpr int kMaxRest = 31;
 
   struct Option {
@@ -95,53 +81,34 @@ class ScreenPolicy {
     int resting = 0, failures = 0;  // in blocks
   };
 
-  void add(const ScreenKernels& kernels) { products_[count_++].kernels = kernels; }
+  static int64_t typical_length(const Block& block) {
+    return block.pieces.size() == 1 ? block.pieces[0].count : block.windows / block.pieces.size();
+  }
 
-  // The coarser first.
-  void list_products(ScreenProduct product);
+  // All but the survivors.
+  float fixed_cost(int product) const {
+    const ScreenKernels& own = kernels(product);
+    const int64_t padded = words_in(depth_, own.bits) * 32 / own.bits;
+    return (own.cost * padded + kBounding) / depth_ + kQuantising / filters_ +
+           2 * kQuantising / windows_;
+  }
 
-  // For Gaussian rows, where the plain kernel's is 1.
-  float cost(int product, int64_t length) const;
+  // For Gaussian rows. Windows within twice the bound of the last place survive, and the tail falls
+  // at `rate` there.
+  float cost(int product, int64_t length) const {
+    const ScreenKernels& own = kernels(product);
+    const float rate = std::sqrt(std::log(1 + float(length) / top_));
+    const float survivors = top_ * std::exp(2 * own.error * std::sqrt(float(depth_)) * rate);
+    return fixed_cost(product) + pair_cost_ * survivors / length;
+  }
 
   const int64_t depth_, top_, filters_;
   const double windows_;  // that each filter meets
   const int64_t longest_;
+  const float pair_cost_;
   const bool insists_;  // on the coarser product, as tests do
-  std::array<Option, kMaxProducts> products_{};
-  int count_ = 0;
+  std::vector<Option> products_;
 };
-
-inline void ScreenPolicy::list_products(ScreenProduct product) {
-  constexpr float kError16 = 0.001f, kError8 = 0.015f;
-  if (product == ScreenProduct::PortableInt8) add(kernels_of<PortableInt8>(0.25f, kError8));
-  if (product == ScreenProduct::PortableInt8 || product == ScreenProduct::Int16)
-    add(kernels_of<Int16>(0.5f, kError16));
-  if (product != ScreenProduct::Best) return;
-  // The portable products are slower than floats.
-#if defined(OX_TARGET_AVX512)
-  if (has_vnni()) {
-    add(kernels_of<VnniInt8>(0.25f, kError8));
-    add(kernels_of<VnniInt16>(0.5f, kError16));
-  } else {
-    // A multiply and an add take the same two ports here, so 16 bits would save nothing.
-    add(kernels_of<ShortSumInt8>(0.6f, 2 * kError8));
-  }
-#elif defined(OX_TARGET_AVX2)
-  add(kernels_of<ShortSumInt8>(0.33f, 2 * kError8));
-  add(kernels_of<Int16>(0.55f, kError16));
-#endif
-}
-
-inline float ScreenPolicy::cost(int product, int64_t length) const {
-  const ScreenKernels& own = kernels(product);
-  const float quantising = own.bits == 8 ? 8 : 6;  // a vector, in responses
-  // Windows within twice the bound of the last place survive, and the tail of a Gaussian falls at
-  // this rate there. In a long piece the later blocks meet exact thresholds, and do better.
-  const float rate = std::sqrt(std::log(1 + float(length) / top_));
-  const float survivors = top_ * std::exp(2 * own.error * std::sqrt(float(depth_)) * rate);
-  return own.cost + quantising / filters_ + 2 * quantising / windows_ +
-         (kPairCost + 256.f / depth_) * survivors / length;
-}
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
 OX_END_TARGET

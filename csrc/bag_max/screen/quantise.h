@@ -46,8 +46,8 @@ OX_INLINE Four square_roots(Four squares) {
 // has an element for each integer of the words, and is zero from `depth` on. The scales are what
 // `limit` allows, and at most `max_scales`.
 template <class Product>
-Quantised quantise(const FourVectors& vectors, const float* centre, int64_t depth, float limit,
-                   Four max_scales, int offset, int32_t* words) {
+OX_INLINE Quantised quantise(const FourVectors& vectors, const float* centre, int64_t depth,
+                             float limit, Four max_scales, int offset, int32_t* words) {
   using Floats = Vector<float>;
   using Bits = Vector<uint32_t>;
   constexpr int kWidth = kLanes<float>, kBits = Product::kBits, kParts = 32 / kBits;
@@ -63,17 +63,17 @@ Quantised quantise(const FourVectors& vectors, const float* centre, int64_t dept
   }
 
   Floats squares[kCount] = {}, largest[kCount] = {};
-  const auto measure = [&](const FourVectors& values, int64_t at, const float* middle)
-                           __attribute__((always_inline)) {
-                             OX_UNROLL for (int part = 0; part < kStep; part += kWidth) {
-                               OX_UNROLL for (int v = 0; v < kCount; ++v) {
-                                 const Floats y = load(values[v] + at + part) - load(middle + part);
-                                 squares[v] = multiply_add(y, y, squares[v]);
-                                 if constexpr (!Product::kLimitsNorm)
-                                   largest[v] = maximum(largest[v], Floats(Words(y) & INT32_MAX));
-                               }
-                             }
-                           };
+  const auto measure = [&](const FourVectors& values, int64_t at,
+                           const float* middle) __attribute__((always_inline)) {
+    OX_UNROLL for (int part = 0; part < kStep; part += kWidth) {
+      OX_UNROLL for (int v = 0; v < kCount; ++v) {
+        const Floats y = load(values[v] + at + part) - load(middle + part);
+        squares[v] = multiply_add(y, y, squares[v]);
+        if constexpr (!Product::kLimitsNorm)
+          largest[v] = Floats(maximum(Words(largest[v]), Words(y) & INT32_MAX));
+      }
+    }
+  };
   for (int64_t i = 0; i < whole; i += kStep) measure(from, i, centre + i);
   if (whole < depth) measure(last, 0, centre + whole);
   Quantised result{{}, square_roots(fold_each<false>(squares)) + kMinNorm, {}};

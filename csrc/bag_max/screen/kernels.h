@@ -1,0 +1,55 @@
+// The products of this processor, and their kernels.
+#pragma once
+
+#include <vector>
+
+#include "bag_max/screen/bounds.h"
+#include "bag_max/screening.h"
+
+OX_BEGIN_TARGET
+namespace ordinal_ext::bag_max::OX_ISA {
+
+// All that screening knows of a product.
+struct ScreenKernels {
+  int bits, unroll;
+  float cost;   // of a response, where a float tile's is 1
+  float error;  // the typical bound, as a share of the product of the two norms
+  decltype(&quantise_rows<PortableInt16>) quantise_rows;
+  decltype(&quantise_filters<PortableInt16>) quantise_filters;
+  decltype(&multiply<PortableInt16, kTileVectors>) multiply_panel, multiply_strip;
+};
+
+template <class Product>
+constexpr ScreenKernels kernels_of(float cost, float error) {
+  return {Product::kBits,
+          Product::kUnroll,
+          cost,
+          error,
+          quantise_rows<Product>,
+          quantise_filters<Product>,
+          multiply<Product, kTileVectors>,
+          multiply<Product, kStripVectors>};
+}
+
+// The coarser first.
+inline std::vector<ScreenKernels> screen_kernels(ScreenProduct product) {
+  constexpr float kError16 = 0.001f, kError8 = 0.015f;
+  constexpr ScreenKernels kInt16 = kernels_of<Int16>(0.55f, kError16);
+  if (product == ScreenProduct::Off) return {};
+  if (product == ScreenProduct::Int16) return {kInt16};
+  if (product == ScreenProduct::PortableInt8)
+    return {kernels_of<PortableInt8>(0.25f, kError8), kInt16};
+#if defined(OX_TARGET_AVX512)
+  if (has_vnni())
+    return {kernels_of<VnniInt8>(0.25f, kError8), kernels_of<VnniInt16>(0.5f, kError16)};
+  // A multiply and an add take the same two ports here, so 16 bits would save nothing.
+  return {kernels_of<ShortSumInt8>(0.6f, 2 * kError8)};
+#elif defined(OX_TARGET_AVX2)
+  return {kernels_of<ShortSumInt8>(0.33f, 2 * kError8), kInt16};
+#else
+  return {};  // the portable products are slower than floats
+#endif
+}
+
+}  // namespace ordinal_ext::bag_max::OX_ISA
+OX_END_TARGET
