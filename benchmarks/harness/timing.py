@@ -14,7 +14,12 @@ _COSTLY, _HOPELESS = 0.05, 1.5
 
 
 def host_seconds(call: Call) -> float:
-    """One sample of the seconds that a call takes, by the host's clock."""
+    """One sample of the seconds that a call takes, by the host's clock, as in a training loop.
+
+    An untimed call comes first: while other contenders ran, a virtual machine may have handed this
+    one's freed memory back to its host, and touching that again costs 20 times as much.
+    """
+    call()
     start, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SAMPLE_SECONDS:
         call()
