@@ -34,7 +34,7 @@ BAGS, Y = graded_bags("peak", count=40)
 def test_the_defaults_learn_how_bad_and_how_much(rule):
     model = CNNPOR(random_state=0).fit(*graded_bags(rule))
     bags, y = graded_bags(rule, seed=1)
-    assert metrics.quadratic_kappa(y, model.predict(bags)) > 0.85
+    assert metrics.quadratic_kappa(y, model.predict(bags)) > 0.93
 
 
 def test_a_window_sees_the_order_of_rows():

@@ -1,5 +1,6 @@
 """Graded bags: the layer that pools them, and their batches."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
-from ordinal_ext.training.cnnpor.committee import MemberMLP
+from ordinal_ext.training.cnnpor.committee import PACE, MemberMLP
 from ordinal_ext.training.packing import chunks, pack, spill
 from ordinal_ext.training.patches import Patches
 from ordinal_ext.training.scaling import Standardise
@@ -31,6 +32,9 @@ class BagMLP(nn.Module):
         self.summary_scale = Standardise(2 * width, dtype=torch.float32)
         self.mlp = MemberMLP(members, 2 * width + filters)
         self.features = self.mlp.features
+        # Untrained filters are mostly noise, so together they start no louder than the summary.
+        start = min(0, math.log(2 * width / filters) / 2)
+        nn.init.constant_(self.mlp.log_gain.view(members, -1)[:, 2 * width :], start / PACE)
 
     def pool(self, x: Tensor, lengths: Tensor) -> Tensor:
         return pool_top(x, self.filters, k=self.top, lengths=lengths)

@@ -36,7 +36,7 @@ def leave_out(ranks: Tensor, members: int, seed: int) -> Tensor:
 
 
 class HeldOutBatches(RankedBatches):
-    """Trains both opinions of every member, and fits their blend after each epoch."""
+    """Trains all opinions of every member, and fits their blend after each epoch."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class HeldOutBatches(RankedBatches):
     @torch.no_grad()
     def _held_out_opinions(self) -> Tensor:
         device, done = self._world.device, 0
-        parts = [torch.empty(2, 0, len(self._head.log_prior), device=device)]
+        parts = [torch.empty(len(self._head.blend), 0, len(self._head.log_prior), device=device)]
         for batch in self._inputs.chunks(self.held_out.tolist()):
             opinions, _ = self._forward(*to_device(batch, device))
             places = torch.arange(opinions.shape[2])
@@ -98,9 +98,10 @@ class HeldOutBatches(RankedBatches):
     def _judge(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """One loss spans the members, so the hinge also gives their scores a common scale."""
         device, members = logits.device, self._head.members
-        (free, linked), scores = logits.flatten(1, 2), scores.flatten()
+        (free, *links), scores = logits.flatten(1, 2), scores.flatten()
         ranks = self._targets.ranks[rows].repeat(members).to(device)
         weights = self._weights[:, rows].flatten().to(device)
         loss = self._loss(free, scores, ranks, self._paired, weights)
-        loss = loss + self._link_loss(linked, scores.detach(), ranks, self._paired, weights)
+        for linked in links:
+            loss = loss + self._link_loss(linked, scores.detach(), ranks, self._paired, weights)
         return loss, (free.argmax(1) == ranks).sum() / members

@@ -9,7 +9,12 @@ from torch import Tensor, nn
 from ordinal_ext.nn import OrdinalHead
 from ordinal_ext.training.backbones import BUILT_IN, MLP, LeNet, check_users_backbone, make_backbone
 from ordinal_ext.training.cnnpor.bags import BagMLP, summarise
-from ordinal_ext.training.cnnpor.committee import MEMBERS, BlendedHead, MemberMLP
+from ordinal_ext.training.cnnpor.committee import (
+    MEMBERS,
+    MOST_WAVED_COLUMNS,
+    BlendedHead,
+    MemberMLP,
+)
 from ordinal_ext.training.engine.archive import Tensors
 from ordinal_ext.training.patches import PatchEncoder
 from ordinal_ext.training.scaling import Standardise
@@ -147,7 +152,8 @@ def own_network(plan: Architecture, num_ranks: int) -> Network:
     if plan.filters:
         pooling = BagMLP(plan.members, inputs, plan.filters, plan.window, plan.pool_top)
         return BagNetwork(replace(plan, features=pooling.features), pooling, num_ranks)
-    mlp = MemberMLP(plan.members, inputs) if plan.members > 1 else MLP(inputs).float()
+    waves = inputs <= MOST_WAVED_COLUMNS
+    mlp = MemberMLP(plan.members, inputs, waves=waves) if plan.members > 1 else MLP(inputs).float()
     return OrdinalNetwork(replace(plan, features=mlp.features), mlp, num_ranks)
 
 
@@ -157,7 +163,9 @@ def _head(architecture: Architecture, num_ranks: int) -> OrdinalHead | BlendedHe
         inner = replace(architecture, backbone="mlp", shape=(features,), frozen=False, stage=None)
         return own_network(inner, num_ranks)
     if architecture.calibrated:
-        return BlendedHead(architecture.members, features, num_ranks)
+        on_columns = architecture.members > 1 and not architecture.filters
+        columns = math.prod(architecture.shape) if on_columns else 0
+        return BlendedHead(architecture.members, features, num_ranks, columns)
     return OrdinalHead(features, num_ranks).float()
 
 
