@@ -28,6 +28,7 @@ class Encoding:
         named = self.words if self.names is None else self.names
         if len(self.fill) != len(self.sources) or len(named) != len(self.words):
             raise ValueError("its record of the columns is damaged")
+        self.fill = [float(value) for value in self.fill]
 
     @property
     def word_columns(self) -> list[int]:

@@ -48,7 +48,7 @@ class PatchEncoder(nn.Module):
         with backbones.failures(x.shape[1:]):
             output = self.backbone(self.scale(x).contiguous(memory_format=layout))
         maps = output[-1] if isinstance(output, list) else output  # as timm's `features_only` gives
-        if not isinstance(maps, Tensor) or maps.ndim != 4 or len(maps) != len(x):
+        if not isinstance(maps, Tensor) or maps.ndim != 4 or maps.shape[0] != x.shape[0]:
             raise ValueError(
                 "the backbone must return a feature map, [photos, features, height, width]; "
                 "leave out its pooling and its head"

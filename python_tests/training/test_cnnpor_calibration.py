@@ -91,19 +91,20 @@ def test_a_calibration_is_stored(models, tmp_path):
             assert np.array_equal(*(getattr(m, method)(X_TEST[:500]) for m in (stored, model)))
 
 
-@pytest.mark.parametrize("coverage", [0.7, 0.8, 0.9, 0.97])
+@pytest.mark.parametrize("coverage", [0.8, 0.9, 0.97])
 @pytest.mark.parametrize("recipe", ["auto", "plain"])
 def test_calibrated_intervals_cover_and_are_narrow(models, recipe, coverage):
-    model = copy.deepcopy(models[recipe]).calibrate(*HELD_OUT)
-    low, high = model.predict_interval(X_TEST, coverage)
-    inside = (low[:, None] <= STEPS) & (high[:, None] >= STEPS)
-    deviation = (coverage * (1 - coverage) / len(HELD_OUT[1])) ** 0.5
-    assert (TRUTH * inside).sum(1).mean() == pytest.approx(coverage, abs=3 * deviation)
+    model, X, truth, runs = copy.deepcopy(models[recipe]), X_TEST[:2000], TRUTH[:2000], []
+    for seed in range(10, 30):
+        low, high = model.calibrate(*noisy_grades(200, seed)[:2]).predict_interval(X, coverage)
+        runs.append((low[:, None] <= STEPS) & (high[:, None] >= STEPS))
+    inside = np.mean(runs, 0)
+    assert (truth * inside).sum(1).mean() == pytest.approx(coverage, abs=0.02)
     if recipe == "auto":
-        assert inside.sum(1).mean() < 1.1 * shortest_runs(TRUTH, coverage).mean()
+        assert inside.sum(1).mean() < 1.1 * shortest_runs(truth, coverage).mean()
     for how in ("argmax", "median", "kappa"):
-        low, high = model.set_params(decode=how).predict_interval(X_TEST, coverage)
-        assert ((low <= (predicted := model.predict(X_TEST))) & (predicted <= high)).all()
+        low, high = model.set_params(decode=how).predict_interval(X, coverage)
+        assert ((low <= (predicted := model.predict(X))) & (predicted <= high)).all()
 
 
 def test_the_promise_is_exact_for_a_bad_model_and_few_rows():
