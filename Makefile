@@ -34,7 +34,7 @@ check-full: ci check-oldest $(CUDA_VENV)/.installed
 	PATH="$(CUDA_TOOLS)/nvidia/cu13/bin:$$PATH" $(BIN)/python -m tools.sweep --build-only 90
 	$(CUDA_VENV)/bin/python -m pytest -q -m slow
 
-# The quick tests under the oldest torch that we support, on a library built with its headers.
+# The quick tests under the oldest torch and libraries that we support, on a library built with its headers.
 check-oldest: $(OLDEST_VENV)/.installed
 	ORDINAL_EXT_CUDA=off PATH="$(abspath $(OLDEST_VENV))/bin:$$PATH" \
 		python setup.py -q build_ext --inplace --force --build-temp build/oldest
@@ -93,7 +93,7 @@ $(CUDA_VENV)/.installed: pyproject.toml
 $(OLDEST_VENV)/.installed: pyproject.toml
 	test -x $(OLDEST_VENV)/bin/python || $(PYTHON) -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/python -m pip install -q 'pip>=25.1'
-	$(OLDEST_VENV)/bin/python -m pip install -q '$(OLDEST_TORCH)' --group build --group test
+	$(OLDEST_VENV)/bin/python -m pip install -q '$(OLDEST_TORCH)' --group build --group test --group oldest
 	ORDINAL_EXT_CUDA=off $(OLDEST_VENV)/bin/python -m pip install -q --no-build-isolation -e '.[formats]'
 	touch $@
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ordinal_ext.cli.models import Plan, photos_of
 from ordinal_ext.cli.output import check_outputs, to_csv, write_files
-from ordinal_ext.cli.predictions import BagPredictions, id_columns, join, predict
+from ordinal_ext.cli.predictions import BagPredictions, join, predict, with_ids
 from ordinal_ext.cli.processes import process_group, process_rank
 from ordinal_ext.cli.report import average, measure, render
 from ordinal_ext.data.examples import Examples, Source, read_for_training
@@ -68,11 +68,12 @@ def run(
     input_order = np.concatenate(list(parts.values())).argsort()
     joined, files = join(answers, input_order), {}
     if predictions is not None:
-        columns = id_columns(examples) | joined.columns()
+        columns = joined.columns()
         if margins and isinstance(joined, BagPredictions):
             columns |= joined.margin_columns()
         names = np.repeat(list(parts), [len(rows) for rows in parts.values()])[input_order]
-        files[predictions] = to_csv(columns | {"fold": names, "label": examples.labels})
+        columns |= {"fold": names, "label": examples.labels}
+        files[predictions] = to_csv(with_ids(examples, columns))
     if plot is not None:
         from ordinal_ext.cli.plots import draw  # matplotlib is slow to import
 

@@ -70,7 +70,7 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 def to_csv(columns: Mapping[str, NDArray[Any]]) -> bytes:
     """UTF-8 CSV whose numbers read back exactly, and whose text no spreadsheet will run."""
     text = io.StringIO()
-    text.write(",".join(map(_quoted, columns)) + "\n")
+    text.write(",".join(_quoted(_as_text(name)) for name in columns) + "\n")
     for start in range(0, len(next(iter(columns.values()))), _BLOCK_ROWS):
         block = (_cells(column[start : start + _BLOCK_ROWS]) for column in columns.values())
         text.writelines(",".join(row) + "\n" for row in zip(*block, strict=True))

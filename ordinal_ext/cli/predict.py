@@ -5,7 +5,7 @@ from pathlib import Path
 from ordinal_ext.cli import evidence
 from ordinal_ext.cli.models import load_model, read_data_for
 from ordinal_ext.cli.output import check_folder, check_outputs, to_csv, write_files
-from ordinal_ext.cli.predictions import id_columns, judge, predict
+from ordinal_ext.cli.predictions import judge, predict, with_ids
 from ordinal_ext.data.examples import Source
 from ordinal_ext.training import ConvMPT
 
@@ -56,7 +56,7 @@ def run(
             evidence.write_heat_maps(pictures, model, examples, answers, scores)
     else:
         columns = predict(model, examples, interval).columns()
-    table = to_csv(id_columns(examples) | columns)
+    table = to_csv(with_ids(examples, columns))
     write_files(files if out is None else files | {out: table})
     if out is None:
         # Unbuffered output can be cut short with no error; print's last write would then fail.

@@ -100,10 +100,15 @@ def join(parts: Sequence[Predictions], rows: NDArray[np.intp]) -> Predictions:
     return replace(parts[0], **joined([vars(part) for part in parts]))
 
 
-def id_columns(examples: Examples) -> Columns:
-    """Any `--id`, then the bags' ids or the paths. A table's rows keep their order."""
-    roles = [role for role in ("id", "bag", "path") if role in examples.ids]
-    return {role: np.array(examples.ids[role], dtype=object) for role in roles}
+def with_ids(examples: Examples, columns: Columns) -> Columns:
+    """First any `--id`, under its own name if that is free; then the bags' ids or the paths."""
+    ids = {role: np.array(cells, dtype=object) for role, cells in examples.ids.items()}
+    columns = {role: ids[role] for role in ("bag", "path") if role in ids} | columns
+    if "id" not in ids:
+        return columns
+    schema = examples.schema
+    name = schema.columns[schema.roles["id"]] if schema.has_header else ""
+    return {name if name and name not in columns else "id": ids["id"]} | columns
 
 
 def _by_task(name: str, values: dict[Any, NDArray[Any]]) -> Columns:

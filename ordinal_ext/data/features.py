@@ -113,6 +113,12 @@ def read_features(
     return features
 
 
+def word_key(word: str) -> str:
+    """What the spellings of one word share, as those of a label do."""
+    key = label_key(word)
+    return key if isinstance(key, str) else repr(key).removesuffix(".0")
+
+
 def _distinct(series: "pd.Series[Any]", decimal: str = ".") -> tuple[NDArray[np.intp], list[str]]:
     """Each cell's code, and each code's text. The code of NaN, −1, stands for an empty cell."""
     try:
@@ -139,11 +145,11 @@ def _holds_words(series: "pd.Series[Any]") -> bool:
 
 
 def _read_words(series: "pd.Series[Any]") -> "pd.Categorical[Any]":
-    """Spellings of one word are joined, as those of a label are."""
+    """Each word in the first of its spellings."""
     codes, texts = _distinct(series)
-    keys = (None if is_missing(text) else label_key(text) for text in texts)
-    words = [repr(key).removesuffix(".0") if isinstance(key, float) else key for key in keys]
-    return pd.Categorical(words)[codes]
+    first: dict[str, str] = {}
+    words = [None if is_gap(text) else first.setdefault(word_key(text), text) for text in texts]
+    return pd.Categorical(words, [first[key] for key in sorted(first)])[codes]
 
 
 def _parse_numbers(

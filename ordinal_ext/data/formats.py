@@ -46,6 +46,10 @@ class Typed:
         return list(map(_text, self._frame[column].cat.categories)) if is_ordered else None
 
 
+class Sheet(Delimited):
+    row_word = "row"
+
+
 def _text(cell: Any) -> str:
     if pd.isna(cell) is True:
         return ""
@@ -62,7 +66,7 @@ def _workbook(file: TextFile, dialect: Dialect, expected: Collection[str]) -> De
             file.path, stream, dialect.sheet
         )
         text = workbooks.to_csv(file.path, rows, dialect.decimal or ".")
-    return Delimited(TextFile(file.path, "utf-8", text), replace(dialect, separator=","), expected)
+    return Sheet(TextFile(file.path, "utf-8", text), replace(dialect, separator=","), expected)
 
 
 def _parquet(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Typed:

@@ -11,7 +11,7 @@ import pandas as pd
 from ordinal_ext.data.cells import name_key, parse_number
 from ordinal_ext.data.delimited import Dialect
 from ordinal_ext.data.features import Wording, discover_features, read_features
-from ordinal_ext.data.formats import open_table
+from ordinal_ext.data.formats import Sheet, open_table
 from ordinal_ext.data.messages import quote, quote_all, warn
 from ordinal_ext.data.text import TextFile
 
@@ -59,6 +59,8 @@ class Table:
                 f"no header was found, so columns go by position, 1 to {len(self.names)}, "
                 "unless --header gives its line"
             )
+        if isinstance(self._reader, Sheet):
+            advice += ", and --sheet chooses another sheet"
         return ValueError(f"{self.path}: no column {quote(name)} for {purpose}; {advice}")
 
     def title(self, column: int) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ordinal_ext.data.cells import name_key
-from ordinal_ext.data.features import Wording, discover_features, read_features
+from ordinal_ext.data.features import Wording, discover_features, read_features, word_key
 from ordinal_ext.data.messages import FrameWarning, quote_all, warn
 
 Name = str | int
@@ -52,7 +52,8 @@ class Encoding:
             if words is None:
                 encoded, gaps = cells.to_numpy()[:, None], cells.isna().to_numpy()
             else:
-                codes = cells.cat.set_categories(words).cat.codes.to_numpy()
+                keys = cells.cat.rename_categories(word_key)
+                codes = keys.cat.set_categories(words).cat.codes.to_numpy()
                 encoded, gaps = codes[:, None] == np.arange(len(words)), codes < 0
                 if words and len(unseen := cells[gaps].dropna().unique()):
                     message = (
@@ -77,7 +78,7 @@ def learn(
     words, fill = [], []
     for _, cells in features.items():
         has_words = isinstance(cells.dtype, pd.CategoricalDtype)
-        words.append(cells.cat.categories.tolist() if has_words else None)
+        words.append([*map(word_key, cells.cat.categories)] if has_words else None)
         fill += list(cells.value_counts(True, sort=False)) if has_words else [float(cells.median())]
     encoding = Encoding(names, words, fill)
     return encoding, encoding.apply(features, wording)

@@ -77,7 +77,7 @@ class InputSpec:
             raise ValueError(f"{name} is {_KINDS[kind]}, but the model takes {_KINDS[self.kind]}")
         if kind == "table":
             self._check_columns(found[0], shape[0], name, model)
-            warn_if_outside(values, self.ranges, name, self._title)
+            warn_if_outside(values, self.ranges, self._title)
         if kind == "array" and found != shape and (found[0] != shape[0] or not resize):
             raise ValueError(f"{name} holds images of shape {found}, but the model takes {shape}")
         return values
@@ -87,7 +87,7 @@ class InputSpec:
 
         def encode(joined: pd.DataFrame, row_name: RowName) -> NDArray[Any]:
             values = self._encode(joined, name, row_name)
-            warn_if_outside(values, self.ranges, name, self._title)
+            warn_if_outside(values, self.ranges, self._title)
             return values
 
         select = partial(self._select, model=model)

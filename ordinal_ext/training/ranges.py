@@ -21,7 +21,7 @@ def find_ranges(values: NDArray[Any]) -> Ranges | None:
 
 
 def warn_if_outside(
-    values: NDArray[Any], ranges: Ranges | None, source: str, title: Callable[[int], str]
+    values: NDArray[Any], ranges: Ranges | None, title: Callable[[int], str]
 ) -> None:
     """A constant feature is left out, since the model ignores it."""
     if ranges is None or not len(values):
@@ -34,8 +34,8 @@ def warn_if_outside(
         if high[c] > low[c]
     ]
     if far:
-        advice = "far outside the training range, where predictions are guesses; check the units"
-        warn(source, f"{list_some(far, 3)}, {advice}")
+        advice = "check the units, since predictions there are guesses"
+        warn("far outside the training range", f"{list_some(far, 3)}; {advice}")
 
 
 def warn_if_scales_differ(training: NDArray[Any], validation: NDArray[Any]) -> None:

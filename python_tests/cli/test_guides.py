@@ -8,7 +8,7 @@ import pytest
 from ordinal_ext.cli import main
 
 
-@pytest.mark.parametrize("guide", ["grades", "bags"])
+@pytest.mark.parametrize("guide", ["grades", "bags", "slides"])
 def test_guide(guide, request, tmp_path, monkeypatch, capsys):
     page = (request.config.rootpath / "docs" / f"{guide}.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)

@@ -62,7 +62,7 @@ def test_words_are_one_hot_in_any_case_and_an_unseen_one_warns(cli):
     lower = cli("predict m", saved(table.assign(sex=table["sex"].str.lower())))
     assert (lower.out, lower.err) == (clean.out, "")
     unseen = cli("predict m", saved(with_cells(table, "sex", {0: "X"})))
-    assert "column 'sex': took 'x' as missing" in unseen.err
+    assert "column 'sex': took 'X' as missing" in unseen.err
     assert unseen.out == cli("predict m", saved(with_cells(table, "sex", {0: ""}))).out
 
 
@@ -134,9 +134,14 @@ def test_the_id_comes_first_as_written(cli):
     train(cli, saved(table))
     out = cli("predict m t.csv").out
     assert out.splitlines()[1].startswith('"a;=1+1",')
-    assert [row[0] for row in csv.reader(io.StringIO(out))] == ["id", *table["tag"]]
+    assert [row[0] for row in csv.reader(io.StringIO(out))] == ["tag", *table["tag"]]
     cli(f"cv cnnpor t.csv --label grade --id tag {ORDER} {QUICK} --folds 2 --predictions oof.csv")
     assert pd.read_csv("oof.csv", dtype=str).iloc[:, 0].tolist() == table["tag"].tolist()
+
+
+def test_an_id_cannot_take_the_name_of_an_output(cli):
+    train(cli, saved(shells().rename(columns={"tag": "prediction"})), "--id prediction")
+    assert cli("predict m t.csv").out.startswith("id,prediction,rank_score,")
 
 
 def test_a_wrong_unit_is_pointed_out(cli):
@@ -196,7 +201,8 @@ def test_a_workbooks_sheet_is_named_or_chosen(cli):
     save_xlsx(shells(), "t.xlsx")
     assert "read the first sheet, 'Shells'; --sheet names another" in train(cli, "t.xlsx")
     chosen = cli("predict m t.xlsx --sheet backwards")
-    assert (chosen.table(dtype=str)["id"][0], chosen.err) == ("059", "")
+    assert (chosen.table(dtype=str)["tag"][0], chosen.err) == ("059", "")
+    assert "--sheet chooses" in cli.refuses("predict m t.xlsx --id other")
     assert "the sheets are 'Shells', 'Backwards'" in cli.refuses("predict m t.xlsx --sheet Other")
 
 

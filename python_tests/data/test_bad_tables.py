@@ -5,6 +5,7 @@ import os
 import re
 import tracemalloc
 
+import pandas as pd
 import pytest
 
 from ordinal_ext.data.delimited import Dialect
@@ -148,7 +149,8 @@ def test_memory_is_a_small_multiple_of_the_numbers(tmp_path):
     examples = for_training(path, label="41")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 * examples.inputs.nbytes
+    copies = 4 if pd.__version__ >= "3" else 8  # Older ones copy on every selection.
+    assert peak < copies * examples.inputs.nbytes
 
 
 @pytest.mark.filterwarnings("ignore")
