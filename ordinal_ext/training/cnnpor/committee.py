@@ -15,7 +15,7 @@ DROPOUT = 0.2
 # Adam moves every parameter at one speed, and the gains and the link have further to go.
 PACE = 3.0
 WAVES = 2
-MOST_WAVED_COLUMNS = 64  # More are probably an embedding, whose single columns mean little.
+MOST_WAVED_COLUMNS = 32  # Waves triple the first layer, which is most of the work on wider tables.
 
 
 class MemberLinear(nn.Module):
@@ -33,7 +33,7 @@ class MemberLinear(nn.Module):
 
 
 class Waves(nn.Module):
-    """Sines of each column, of learnt frequency and phase (Gorishniy et al., 2022).
+    """Sines of each column, of learnt frequency and phase.
 
     They let a network bend sharply along one column, as trees do.
     """

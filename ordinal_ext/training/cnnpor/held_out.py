@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,8 @@ from ordinal_ext.training.cnnpor.targets import Targets
 from ordinal_ext.training.engine.loop import Metrics, Run
 from ordinal_ext.training.loader import Loader
 
-_MOST_ROWS = 10_000  # More would slow each epoch, and tell no more.
+# More held-out rows, or probabilities of them, would slow each epoch and tell little more.
+_MOST_ROWS, _MOST_PROBABILITIES = 3000, 60_000
 
 
 def leave_out(ranks: Tensor, members: int, seed: int) -> Tensor:
@@ -30,7 +32,8 @@ def leave_out(ranks: Tensor, members: int, seed: int) -> Tensor:
     shuffled = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
     by_grade = shuffled[ranks[shuffled].argsort(stable=True)]
     period = members if members > 1 else min(max(count // 200, 5), 10)
-    period = max(period, count * members // _MOST_ROWS)
+    most = int(np.clip(_MOST_PROBABILITIES // (int(ranks.max()) + 1), 500, _MOST_ROWS))
+    period = max(period, count * members // most)
     turns = torch.empty_like(ranks).index_put_((by_grade,), torch.arange(count) % period)
     return turns.where((turns < members) & (ranks.bincount()[ranks] > 1), -1)
 
