@@ -172,6 +172,12 @@ def _from_table(
     if root is not None and "path" not in roles:
         raise ValueError(f"{table.path}: --root needs a column of files; name it with --path")
     features, rows = table.read(selection.features, selection.words, roles, training=not trained)
+    if not trained:  # An empty column is left out, so later tables need not have it.
+        used = np.flatnonzero(
+            [kind == np.float64 or len(kind.categories) for kind in features.dtypes]
+        )
+        features = features.iloc[:, used] if len(used) < features.shape[1] else features
+        selection = replace(selection, features=[selection.features[c] for c in used])
     words = np.flatnonzero(features.dtypes != np.float64).tolist()
     named = trained if trained and trained.features and "path" not in roles else selection
     inputs: Any = features.set_axis(named.feature_names, axis=1)

@@ -114,14 +114,14 @@ Reader = Callable[[TextFile, Dialect, Collection[str]], Delimited | Typed]
 _BINARY: dict[bytes, tuple[str, Reader | None]] = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": ("a workbook", _workbook),
     rb"PAR1\x15": ("Parquet", _parquet),
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0": (
-        "an image",
-        None,
-    ),
-    rb"....ftyp(hei|mif|avi)": ("an image", None),
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]": ("an image", None),
+    rb"RIFF....WEBP|BM....\0\0|....ftyp(hei|mif|avi)": ("an image", None),
     rb"....\0\0\0\0\{": ("a model or another safetensors file", None),
     rb"\x93NUMPY": ("a NumPy array", None),
     rb"\x89HDF": ("an HDF5 file", None),
+    rb"\x80[\x02-\x05]": ("a pickle", None),
+    rb'\s*\[\s*\{\s*"|\s*\{\s*"[^"\n]*"\s*:\s*[{\[]': ("JSON", None),
+    rb"(?i)\s*<(\?xml|!doctype|html)": ("a web page or XML", None),
     rb"%PDF-": ("a PDF", None),
     rb"\xfd7zXZ|\x28\xb5\x2f\xfd|BZh.1AY|7z\xbc\xaf|Rar!\x1a": ("a compressed archive", None),
 }

@@ -55,6 +55,8 @@ class Encoding:
                 keys = cells.cat.rename_categories(word_key)
                 codes = keys.cat.set_categories(words).cat.codes.to_numpy()
                 encoded, gaps = codes[:, None] == np.arange(len(words)), codes < 0
+                if words and len(cells) and cells.isna().all():  # `read_features` is silent then.
+                    warn(wording.title(column), "filled in every cell, since all are missing")
                 if words and len(unseen := cells[gaps].dropna().unique()):
                     message = (
                         f"took {quote_all(unseen)} as missing, since training had no such word"

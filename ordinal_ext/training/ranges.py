@@ -27,11 +27,14 @@ def warn_if_outside(
     if ranges is None or not len(values):
         return
     (low, high), (least, most) = np.array(ranges), _ends(values)
+    width = high - low
+    # Tails run away from zero, and a unit that is too large cannot take a value beyond it.
+    is_low = least < low - width * np.where(low > 0, 1, _FAR)
+    is_high = most > high + width * np.where(high < 0, 1, _FAR)
     far = [
-        f"{title(c)} has {most[c] if most[c] - high[c] > low[c] - least[c] else least[c]:g} "
+        f"{title(c)} has {(most if is_high[c] else least)[c]:g} "
         f"(training had {low[c]:g} to {high[c]:g})"
-        for c in np.flatnonzero(np.maximum(low - least, most - high) / _FAR > high - low).tolist()
-        if high[c] > low[c]
+        for c in np.flatnonzero((is_low | is_high) & (width > 0)).tolist()
     ]
     if far:
         advice = "check the units, since predictions there are guesses"

@@ -104,6 +104,7 @@ def test_a_gap_that_appears_only_later_is_filled(cli):
     assert "filled in missing cells: 1 in column 'alcohol'" in later.err
     median = table["alcohol"].median()
     assert later.out == cli("predict m", saved(with_cells(table, "alcohol", {3: median}))).out
+    assert "'sex': filled in every cell" in cli("predict m", saved(table.assign(sex=""))).err
 
 
 def test_a_column_of_gaps_is_left_out(cli):
@@ -114,6 +115,7 @@ def test_a_column_of_gaps_is_left_out(cli):
     assert "left out column 'notes'" in train(cli, saved(table))
     assert cli("predict m t.csv").out == expected
     assert cli("predict m", saved(table.assign(notes=7))).out == expected
+    assert cli("predict m", saved(table.drop(columns="notes"))).out == expected
 
 
 def test_a_missing_label_is_still_an_error(cli):
@@ -149,6 +151,8 @@ def test_a_wrong_unit_is_pointed_out(cli):
     assert not cli("predict m", saved(with_cells(shells(), "alcohol", {7: 16}))).err
     warning = cli("predict m", saved(with_cells(shells(), "alcohol", {7: 1200}))).err
     assert "column 'alcohol' has 1200" in warning
+    warning = cli("predict m", saved(with_cells(shells(), "alcohol", {7: 0.12}))).err
+    assert "column 'alcohol' has 0.12" in warning
 
 
 def save_xlsx(table, name):
@@ -232,4 +236,6 @@ def test_a_file_of_another_kind_is_called_what_it_is(cli, photos, grade_model):
         archive.write(saved(shells()))
     assert "this is a zip archive, not a table" in refusal(cli, "t.zip")
     assert "this is an image, not a table" in refusal(cli, photos / "1_dark" / "0.png")
+    shells().to_json("t.json", orient="records")
+    assert "this is JSON, not a table" in refusal(cli, "t.json")
     assert "this is a model" in refusal(cli, grade_model)
