@@ -8,6 +8,7 @@ from ordinal_ext.cli.output import check_folder, check_outputs, to_csv, write_fi
 from ordinal_ext.cli.predictions import judge, predict, with_ids
 from ordinal_ext.data.examples import Source
 from ordinal_ext.training import ConvMPT
+from ordinal_ext.training.convmpt.estimator import as_bags
 
 
 def run(
@@ -43,7 +44,7 @@ def run(
 
     files = {}
     if isinstance(model, ConvMPT):
-        bags = model._bags(examples.inputs)  # Photos pass the backbone once, for all questions.
+        bags = as_bags(model, examples.inputs)
         answers = judge(model, bags)
         columns = answers.columns() | (answers.margin_columns() if margins else {})
         scores = model.instance_scores(bags) if instances or heatmaps else []

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ordinal_ext.cli.models import Model, classes_of
 from ordinal_ext.data.examples import Examples
 from ordinal_ext.training import CNNPOR, ConvMPT
-from ordinal_ext.training.cnnpor.estimator import assess
+from ordinal_ext.training.cnnpor import estimator as cnnpor
+from ordinal_ext.training.convmpt import estimator as convmpt
 from ordinal_ext.training.labels import positions
 
 Columns = dict[str, NDArray[Any]]
@@ -62,7 +63,7 @@ def predict(model: Model, examples: Examples, coverage: float | None = None) -> 
 
 
 def _grade(model: CNNPOR, inputs: Any, coverage: float | None) -> GradePredictions:
-    grades, order = assess(model, inputs), model.order_
+    grades, order = cnnpor.assess(model, inputs), model.order_
     ends = () if coverage is None else grades.interval(model.decode, coverage)
     return GradePredictions(
         classes_of(model),
@@ -77,7 +78,7 @@ def _grade(model: CNNPOR, inputs: Any, coverage: float | None) -> GradePredictio
 
 def judge(model: ConvMPT, bags: Any) -> BagPredictions:
     classes, tasks = classes_of(model), model.positive_classes_.tolist()
-    labels, scores, margins, shares = model._judge(bags)
+    labels, scores, margins, shares = convmpt.assess(model, bags)
     promise = getattr(model, "promise_", None)
     return BagPredictions(
         classes,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ordinal_ext.data.images import typical_size
-from ordinal_ext.training.inputs import Kind
+from ordinal_ext.training.arrays import Kind
 from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.scaling import moments
 

@@ -14,6 +14,7 @@ from ordinal_ext.data.features import Wording, discover_features, read_features,
 from ordinal_ext.data.messages import FrameWarning, quote_all, warn
 
 Name = str | int
+RowName = Callable[[int], str]
 
 
 @dataclass
@@ -93,6 +94,36 @@ def encode(frame: pd.DataFrame, encoding: Encoding | None, wording: Wording) -> 
     return encoding.apply(read_features(frame, ".", encoding.word_columns, wording), wording)
 
 
+def encode_bags(
+    bags: list[Any],
+    select: Callable[[pd.DataFrame, str], pd.DataFrame],
+    encode: Callable[[pd.DataFrame, RowName], NDArray[Any]],
+) -> list[Any]:
+    """The bags that are data frames are encoded as one table, and the others are left alone."""
+    given = ((index, as_frame(bag)) for index, bag in enumerate(bags))
+    parts = {i: select(frame, f"bag {i}") for i, frame in given if frame is not None}
+    starts = np.cumsum([0, *map(len, parts.values())])
+    if not starts[-1]:
+        return [np.empty(bag.shape) if i in parts else bag for i, bag in enumerate(bags)]
+    indexes, columns = list(parts), next(iter(parts.values())).columns
+    if uneven := [index for index, part in parts.items() if part.shape[1] != len(columns)]:
+        raise ValueError(
+            f"bag {uneven[0]} has {parts[uneven[0]].shape[1]} features, but bag {indexes[0]} has "
+            f"{len(columns)}; give every bag the same columns"
+        )
+
+    def row_name(row: int) -> str:
+        part = int(starts.searchsorted(row, "right")) - 1
+        return f"bag {indexes[part]}, row {row - starts[part]}"
+
+    alike = (
+        p if p.columns.equals(columns) else p.set_axis(columns, axis=1) for p in parts.values()
+    )
+    values = encode(pd.concat([p for p in alike if len(p)], ignore_index=True), row_name)
+    encoded = dict(zip(indexes, np.split(values, starts[1:-1]), strict=True))
+    return [encoded.get(index, bag) for index, bag in enumerate(bags)]
+
+
 def as_frame(table: Any) -> pd.DataFrame | None:
     """A pandas or polars frame in pandas, or None for anything else."""
     if isinstance(table, pd.DataFrame):
@@ -139,7 +170,7 @@ def select(frame: pd.DataFrame, names: Sequence[Name] | None, source: str) -> pd
     return frame.iloc[:, columns]
 
 
-def wording_for(frame: pd.DataFrame, source: str, row_name: Callable[[int], str]) -> Wording:
+def wording_for(frame: pd.DataFrame, source: str, row_name: RowName) -> Wording:
     names = frame.columns.tolist()
     return Wording(
         source,

@@ -1,30 +1,27 @@
-"""What a model takes, and the checks that users' frames, arrays and paths pass on their way in."""
+"""What a model takes: learnt from the examples in `fit`, and asked of all later ones."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils import check_array
 from torch import Tensor
 
-from ordinal_ext.data.bags import MAX_FEATURES, Bags, as_array, list_bags
+from ordinal_ext.data.bags import Bags, as_array, list_bags
 from ordinal_ext.data.deep_images import Levels
 from ordinal_ext.data.feature_files import is_feature_file
 from ordinal_ext.data.images import find_levels
 from ordinal_ext.settings import MAX_IMAGE_SIDE, CommonSettings
 from ordinal_ext.training import encoding as frames
-from ordinal_ext.training.encoding import Encoding
+from ordinal_ext.training.arrays import Kind, check_examples, refuse_gaps
+from ordinal_ext.training.encoding import Encoding, RowName
+from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.ranges import Ranges, find_ranges, warn_if_outside
 
-CHUNK_VALUES = 1 << 22  # The most numbers to work on at a time.
-
-Kind = Literal["table", "array", "photos", "bags"]
-RowName = Callable[[int], str]
 _KINDS = {"table": "a table", "array": "an image array", "photos": "paths of photos"}
 
 
@@ -68,10 +65,10 @@ class InputSpec:
             X = self._encode(self._select(frame, name, model), name, _row_of(name))
         elif self.encoding and self.encoding.word_columns and np.ndim(X) == 2:
             frame = pd.DataFrame(as_array(X))
-            _refuse_gaps(np.where(frame.isna(), np.nan, 0), name)
+            refuse_gaps(np.where(frame.isna(), np.nan, 0), name)
             self._check_columns(frame.shape[1], self.columns, name, model)
             X = self._encode(frame, name, _row_of(name))
-        kind, values = _check(X, name)
+        kind, values = check_examples(X, name)
         found, shape = values.shape[1:], self.shape
         if kind != self.kind:
             raise ValueError(f"{name} is {_KINDS[kind]}, but the model takes {_KINDS[self.kind]}")
@@ -82,6 +79,9 @@ class InputSpec:
             raise ValueError(f"{name} holds images of shape {found}, but the model takes {shape}")
         return values
 
+    def loader(self, values: NDArray[Any], num_workers: int) -> Loader:
+        return Loader(values, self.shape, num_workers, self.levels)
+
     def read_bags(self, given: Any, name: str, model: str, key: str | None) -> Bags:
         """`key` is the estimator's `features_key`."""
 
@@ -91,7 +91,7 @@ class InputSpec:
             return values
 
         select = partial(self._select, model=model)
-        bags = Bags(_encode_bags(list_bags(given), select, encode), key)
+        bags = Bags(frames.encode_bags(list_bags(given), select, encode), key)
         if bags.width != self.shape[0]:
             raise ValueError(
                 f"{name} have {bags.width} features, but {model} is expecting {self.shape[0]}"
@@ -130,7 +130,7 @@ def describe(X: Any, settings: CommonSettings) -> tuple[InputSpec, NDArray[Any]]
     if (frame := _first_frame(X, settings)) is not None and not frame.empty:
         frame = frames.select(frame, frames.column_names(frame), "X")
         return _learn("table", frame, settings, "X", _row_of("X"))
-    kind, values = _check(X, "X")
+    kind, values = check_examples(X, "X")
     if kind == "photos":
         return InputSpec(kind, (3, 1, 1), levels=find_levels(values.tolist())), values
     ranges = find_ranges(values) if kind == "table" else None
@@ -164,7 +164,7 @@ def describe_bags(given: Any, settings: CommonSettings) -> tuple[InputSpec, Bags
         learnt.append(spec)
         return values
 
-    encoded = _encode_bags(listed, lambda bag, name: frames.select(bag, names, name), encode)
+    encoded = frames.encode_bags(listed, lambda bag, name: frames.select(bag, names, name), encode)
     bags = Bags(encoded, settings.features_key)
     return learnt[0] if learnt else InputSpec("bags", (bags.width,)), bags
 
@@ -185,97 +185,5 @@ def _learn(
     return spec, values
 
 
-def _encode_bags(
-    bags: list[Any],
-    select: Callable[[pd.DataFrame, str], pd.DataFrame],
-    encode: Callable[[pd.DataFrame, RowName], NDArray[Any]],
-) -> list[Any]:
-    """The bags that are data frames are encoded as one table, and the others are left alone."""
-    given = ((index, frames.as_frame(bag)) for index, bag in enumerate(bags))
-    parts = {i: select(frame, f"bag {i}") for i, frame in given if frame is not None}
-    starts = np.cumsum([0, *map(len, parts.values())])
-    if not starts[-1]:
-        return [np.empty(bag.shape) if i in parts else bag for i, bag in enumerate(bags)]
-    indexes, columns = list(parts), next(iter(parts.values())).columns
-    if uneven := [index for index, part in parts.items() if part.shape[1] != len(columns)]:
-        raise ValueError(
-            f"bag {uneven[0]} has {parts[uneven[0]].shape[1]} features, but bag {indexes[0]} has "
-            f"{len(columns)}; give every bag the same columns"
-        )
-
-    def row_name(row: int) -> str:
-        part = int(starts.searchsorted(row, "right")) - 1
-        return f"bag {indexes[part]}, row {row - starts[part]}"
-
-    alike = (
-        p if p.columns.equals(columns) else p.set_axis(columns, axis=1) for p in parts.values()
-    )
-    values = encode(pd.concat([p for p in alike if len(p)], ignore_index=True), row_name)
-    encoded = dict(zip(indexes, np.split(values, starts[1:-1]), strict=True))
-    return [encoded.get(index, bag) for index, bag in enumerate(bags)]
-
-
 def _row_of(name: str) -> RowName:
     return lambda row: f"{name}, row {row}"
-
-
-def _check(X: Any, name: str) -> tuple[Kind, NDArray[Any]]:
-    """The kind of `X`, and its finite numbers or its paths. An array is not copied."""
-    if hasattr(X, "tocsr"):
-        raise ValueError(f"{name} is sparse, which is not supported; pass {name}.toarray()")
-    if isinstance(X, str | os.PathLike):
-        raise ValueError(f"{name} is one path, {os.fsdecode(X)}; give a list of photos' paths")
-    try:
-        values = as_array(X)
-    except ValueError:
-        raise ValueError(f"the rows of {name} differ in shape; make them alike") from None
-    if values.ndim == 1 and len(values) and values.dtype.kind in "OU":
-        return "photos", _existing_paths(values, name)
-    if values.ndim not in (2, 4) or (values.ndim == 4 and not values.size):
-        raise ValueError(
-            f"{name} has shape {values.shape}. Reshape your data to a table [rows, features] or "
-            "to images [rows, channels, height, width], or give the paths of photos"
-        )
-    if values.ndim == 4 and values.shape[3] == 3 and min(values.shape[1:3]) > 4:
-        raise ValueError(
-            f"{name} has shape {values.shape}, with its colours last; "
-            f"pass {name}.transpose(0, 3, 1, 2), which is [rows, channels, height, width]"
-        )
-    if values.dtype.kind in "OUS":
-        values = _parse_numbers(values, name)
-    if values.dtype.kind not in "biuf":
-        kind = "Complex" if values.dtype.kind == "c" else str(values.dtype)
-        raise ValueError(f"{kind} data not supported; {name} must hold real numbers")
-    check_array(values, dtype=None, ensure_all_finite=False, allow_nd=True)
-    if values.shape[1] > MAX_FEATURES:
-        raise ValueError(f"{name} has {values.shape[1]:,} columns; the limit is {MAX_FEATURES:,}")
-    _refuse_gaps(values, name)
-    return "table" if values.ndim == 2 else "array", values
-
-
-def _parse_numbers(values: NDArray[Any], name: str) -> NDArray[np.float64]:
-    try:
-        return values.astype(np.float64)
-    except ValueError as error:
-        raise ValueError(f"{name} holds text ({error}); give a data frame") from None
-
-
-def _refuse_gaps(values: NDArray[Any], name: str) -> None:
-    step = max(1, CHUNK_VALUES // max(1, values[0].size))
-    for start in range(0, len(values), step):
-        if not (finite := np.isfinite(values[start : start + step])).all():
-            row, column, *_ = np.unravel_index(finite.argmin(), finite.shape)
-            where = "column" if values.ndim == 2 else "channel"
-            raise ValueError(
-                f"{name} has an empty cell, NaN or infinity at row {start + row} (counted from 0), "
-                f"{where} {column}; fill it in or drop the row"
-            )
-
-
-def _existing_paths(values: NDArray[Any], name: str) -> NDArray[np.object_]:
-    for row, path in enumerate(values):
-        if not isinstance(path, str | os.PathLike):
-            raise ValueError(f"row {row} of {name} (counted from 0) is {path!r}, not a path")
-        if not os.path.isfile(path):
-            raise ValueError(f"{os.fsdecode(path)} is not a file; correct the path")
-    return np.array([os.fsdecode(path) for path in values], dtype=object)

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from ordinal_ext.data.bags import RESIDENT_BYTES
 from ordinal_ext.data.deep_images import Levels
 from ordinal_ext.data.images import Photos
-from ordinal_ext.training.inputs import CHUNK_VALUES
+from ordinal_ext.training.arrays import CHUNK_VALUES
 
 
 @dataclass(frozen=True)

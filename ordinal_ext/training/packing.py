@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
-from ordinal_ext.training.inputs import CHUNK_VALUES
+from ordinal_ext.training.arrays import CHUNK_VALUES
 from ordinal_ext.training.scaling import moments
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from ordinal_ext.data.images import Photos, find_levels, open_photo
 from ordinal_ext.training import CNNPOR, load
+from ordinal_ext.training.engine import archive
 
 RAMP = np.linspace(0, 1, 32 * 32).reshape(32, 32)
 
@@ -66,6 +67,16 @@ def test_brightness_is_learnt_and_the_model_remembers_its_scale(tmp_path, kind):
     model.save(tmp_path / "model")
     assert load(tmp_path / "model").predict(paths[1::3]).tolist() == [1] * 6
     assert model.score(paths, grades) == 1
+
+
+def test_a_run_that_the_first_release_began_keeps_its_scale(tmp_path):
+    paths = write(tmp_path, "12 bits in 16", [RAMP / 2, RAMP])
+    model = CNNPOR(backbone="lenet", recipe="plain", epochs=1, checkpoint=tmp_path)
+    assert model.fit(paths, [0, 1]).inputs_.levels == [0, 4095]
+    header, tensors = archive.read(file := tmp_path / "checkpoint.safetensors")
+    del header["identity"]["recipe"]
+    archive.write(file, header, tensors)
+    assert model.fit(paths, [0, 1]).inputs_.levels is None
 
 
 def test_a_hot_pixel_does_not_take_the_contrast(tmp_path):

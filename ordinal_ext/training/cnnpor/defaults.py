@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from ordinal_ext.data.bags import Bags
 from ordinal_ext.settings import unless_auto
 from ordinal_ext.settings.cnnpor import Settings
+from ordinal_ext.training.arrays import CHUNK_VALUES
 from ordinal_ext.training.backbones import BUILT_IN, pixel_scale
 from ordinal_ext.training.cnnpor.bags import BagLoader, BagMLP
 from ordinal_ext.training.cnnpor.network import Network
-from ordinal_ext.training.inputs import CHUNK_VALUES
 from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.packing import common_scale
 from ordinal_ext.training.scaling import moments, robust_moments

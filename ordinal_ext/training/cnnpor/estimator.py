@@ -12,6 +12,7 @@ from ordinal_ext.data.bags import Bags, list_bags
 from ordinal_ext.settings import check_settings
 from ordinal_ext.settings.cnnpor import COVERAGE, Settings
 from ordinal_ext.training import backbones, labels
+from ordinal_ext.training.arrays import Kind
 from ordinal_ext.training.cnnpor import fitting
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers
 from ordinal_ext.training.cnnpor.fitting import Inputs
@@ -21,7 +22,7 @@ from ordinal_ext.training.cnnpor.targets import Targets, check_weights, make_tar
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
 from ordinal_ext.training.engine.loop import Run
-from ordinal_ext.training.inputs import Kind, describe, describe_bags, holds_bags
+from ordinal_ext.training.inputs import describe, describe_bags, holds_bags
 from ordinal_ext.training.labels import Labels
 from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.ranges import warn_if_scales_differ
@@ -77,6 +78,9 @@ class CNNPOR(Settings, Estimator):
                     warn_if_scales_differ(*(cast(Loader, each).values for each in sets))
             run = self._start_run(world, targets.ranks, self._content(sets, steps, targets))
             recipe = self._choose_recipe(run)
+            if "recipe" in run.inherited and self.inputs_.kind == "photos":
+                self.inputs_.levels = None  # The first release began this run, on its own scale.
+                inputs, *_ = sets = [replace(cast(Loader, each), levels=None) for each in sets]
             with run.seeded():
                 network = fitting.build(self, backbone, inputs, len(self.classes_), recipe)
             augment = self.augment and self.input_kind_ == "photos" and not self.freeze_backbone
@@ -166,11 +170,7 @@ class CNNPOR(Settings, Estimator):
                 raise ValueError("X holds bags, which take no backbone; leave out its settings")
             return "mlp", values, targets
         backbone = self._choose_backbone(values)
-        return (
-            backbone,
-            Loader(values, self.inputs_.shape, self.num_workers, self.inputs_.levels),
-            targets,
-        )
+        return backbone, self.inputs_.loader(values, self.num_workers), targets
 
     def _choose_backbone(self, values: NDArray[Any]) -> str | nn.Module:
         """Also settles the size at which it sees images."""
@@ -193,7 +193,7 @@ class CNNPOR(Settings, Estimator):
         if self.inputs_.kind == "bags":
             return self._read_bags(X, f"the bags of {name}")
         values = self.inputs_.read(X, name, self._kind, resize=bool(self.image_size))
-        return Loader(values, self.inputs_.shape, self.num_workers, self.inputs_.levels)
+        return self.inputs_.loader(values, self.num_workers)
 
     def _read_bags(self, X: Any, name: str = "the bags") -> Bags:
         return self.inputs_.read_bags(X, name, self._kind, self.features_key)

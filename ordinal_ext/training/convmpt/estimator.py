@@ -146,20 +146,20 @@ class ConvMPT(Settings, Estimator):
 
         That point is `cutoff_` once calibrated. Before, it is θ + ½ for one task, and θ for many.
         """
-        return _by_task(self._judge(bags).margins)
+        return _by_task(assess(self, bags).margins)
 
     def predict(self, bags: Any) -> Labels:
         """With one task, the positive class where `margins > 0`; with many, their argmax."""
-        return self._judge(bags).labels
+        return assess(self, bags).labels
 
     @available_if(_has_sigmoids)  # type: ignore[untyped-decorator]
     def predict_proba(self, bags: Any) -> Floats | None:
         """`[B, classes]`, for the mix of classes that `calibrate` had. `predict` ignores it."""
-        return self._judge(bags).probabilities
+        return assess(self, bags).probabilities
 
     def predict_all(self, bags: Any) -> tuple[Labels, Floats]:
         """`predict` and `decision_function`, from one pass over the bags."""
-        predicted, scores, _, _ = self._judge(bags)
+        predicted, scores, _, _ = assess(self, bags)
         is_reversed = self.network_.architecture.positive == "first"
         return predicted, _by_task(-scores if is_reversed else scores)
 
@@ -173,14 +173,14 @@ class ConvMPT(Settings, Estimator):
 
         A filter's share is split among the first rows of its winning windows, as its mean is.
         """
-        return self._by_row(evidence.shares, self._bags(bags))
+        return self._by_row(evidence.shares, as_bags(self, bags))
 
     def instance_scores(self, bags: Any) -> list[Floats]:
         """For each bag, `[rows]` or `[rows, classes]`: the score of each row's window, as a bag.
 
         Rows where no whole window starts repeat the last value. A photo's are `[height, width]`.
         """
-        bags = self._bags(bags)
+        bags = as_bags(self, bags)
         scores = self._by_row(evidence.instance_scores, bags)
         if isinstance(bags, Patches):
             return [each.reshape(*bags.maps.shape[1:3], *each.shape[1:]) for each in scores]
@@ -213,28 +213,9 @@ class ConvMPT(Settings, Estimator):
             return bags
         return examples.read_examples(self, self.inputs_, bags, "the bags")
 
-    def _bags(self, bags: Any) -> Bags:
-        if isinstance(given := self._read(bags), Bags):
-            return given
-        return self.network_.encoder.encode(given, World(choose_device(self.device)))
-
     def _pooled(self, bags: Any) -> PooledBags:
         network, device = self._predictor()
-        return PooledBags(network, self._bags(bags), World(device), reused=False)
-
-    def _judge(self, bags: Any) -> Verdicts:
-        scores = self._pooled(bags).scores().numpy()
-        has_one_task = scores.shape[1] == 1
-        if hasattr(self, "cutoff_"):
-            margins = calibration.margins(scores, self.cutoff_)
-        else:
-            margins = scores - self.threshold_ - 0.5 * has_one_task
-        codes = (margins[:, 0] > 0).astype(int) if has_one_task else margins.argmax(1)
-        order = _negative_first(np.arange(len(self.classes_)), self.network_.architecture)
-        probabilities = None
-        if hasattr(self, "sigmoid_"):
-            probabilities = calibration.probabilities(scores, self.sigmoid_)[:, order]
-        return Verdicts(self.classes_[order[codes]], scores, margins, probabilities)
+        return PooledBags(network, as_bags(self, bags), World(device), reused=False)
 
     def _by_row(
         self, of: Callable[[BagNetwork, Tensor, Tensor], Tensor], bags: Bags
@@ -385,6 +366,29 @@ class ConvMPT(Settings, Estimator):
             choice = str(stored.backbone) if backbone is None else backbone
             network.encoder = PatchEncoder(choice, self.inputs_.shape, stored.stage, False)
         return network
+
+
+def as_bags(model: ConvMPT, bags: Any) -> Bags:
+    """Read once for several questions, so that photos pass the backbone only once."""
+    if isinstance(given := model._read(bags), Bags):
+        return given
+    return model.network_.encoder.encode(given, World(choose_device(model.device)))
+
+
+def assess(model: ConvMPT, bags: Any) -> Verdicts:
+    """One pass over the bags, from which every prediction follows."""
+    scores = model._pooled(bags).scores().numpy()
+    has_one_task = scores.shape[1] == 1
+    if hasattr(model, "cutoff_"):
+        margins = calibration.margins(scores, model.cutoff_)
+    else:
+        margins = scores - model.threshold_ - 0.5 * has_one_task
+    codes = (margins[:, 0] > 0).astype(int) if has_one_task else margins.argmax(1)
+    order = _negative_first(np.arange(len(model.classes_)), model.network_.architecture)
+    probabilities = None
+    if hasattr(model, "sigmoid_"):
+        probabilities = calibration.probabilities(scores, model.sigmoid_)[:, order]
+    return Verdicts(model.classes_[order[codes]], scores, margins, probabilities)
 
 
 def _negative_first(classes: Labels, architecture: Architecture) -> Labels:

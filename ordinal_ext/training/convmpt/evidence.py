@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from ordinal_ext.training.arrays import CHUNK_VALUES
 from ordinal_ext.training.convmpt.network import BagNetwork
-from ordinal_ext.training.inputs import CHUNK_VALUES
 from ordinal_ext.training.top_pooling import count_winners
 
 

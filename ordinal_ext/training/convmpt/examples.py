@@ -33,7 +33,7 @@ def describe_examples(settings: Settings, given: Any) -> tuple[InputSpec, Exampl
     spec, paths = describe(listed, settings)
     size = settings.image_size or backbones.choose_photo_size(_backbone(settings), paths)
     spec.shape = (spec.shape[0], *map(int, size))
-    return spec, Loader(paths, spec.shape, settings.num_workers, spec.levels)
+    return spec, spec.loader(paths, settings.num_workers)
 
 
 def read_examples(settings: Settings, spec: InputSpec, given: Any, name: str) -> Examples:
@@ -45,12 +45,7 @@ def read_examples(settings: Settings, spec: InputSpec, given: Any, name: str) ->
         raise ValueError(f"{name} are {found}, but the model takes {wanted}")
     if spec.kind != "photos":
         return spec.read_bags(listed, name, "ConvMPT", settings.features_key)
-    return Loader(
-        spec.read(listed, name, "ConvMPT", resize=True),
-        spec.shape,
-        settings.num_workers,
-        spec.levels,
-    )
+    return spec.loader(spec.read(listed, name, "ConvMPT", resize=True), settings.num_workers)
 
 
 def make_encoder(settings: Settings, photos: Loader, run: Run) -> PatchEncoder:
