@@ -88,6 +88,7 @@ def write_heat_maps(
                 coords=places,
                 photo=examples.files[index] if are_photos else None,
                 canvas=model.inputs_.shape[1:],
+                levels=model.inputs_.levels,
             )
         )
     scale = heatmaps.Scale.of(maps)

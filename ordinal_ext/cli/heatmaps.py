@@ -16,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from ordinal_ext.data.deep_images import Levels
 from ordinal_ext.data.images import open_photo
 
 _COLOURS = "inferno"
@@ -34,6 +35,7 @@ class HeatMap:
     coords: NDArray[Any] | None = None  # each tile's corner
     photo: Path | None = None
     canvas: Sequence[int] = ()  # the height and width into which the backbone's input was fitted
+    levels: Levels | None = None  # the model's black and white, for a deep photo
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _short(text: str, most: int = 48) -> str:
 
 def _over_photo(heat_map: HeatMap, path: Path, scale: Scale) -> Figure:
     """The photo beside its map, which would otherwise hide what it points at."""
-    photo = open_photo(path, min_side=_PHOTO_SIDE)
+    photo = open_photo(path, min_side=_PHOTO_SIDE, levels=heat_map.levels).convert("RGB")
     photo.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
     figure = Figure((_WIDTH, np.clip(_WIDTH / 2 * photo.height / photo.width, 1.5, 5)))
     plain, marked = figure.subplots(1, 2, gridspec_kw={"wspace": 0.03})

@@ -41,7 +41,7 @@ def refuse_other_format(path: PhotoPath) -> None:
 def open_photo(
     path: PhotoPath, *, min_side: int | None = None, levels: Levels | None = None
 ) -> Image.Image:
-    """Decode a photo. With `min_side`, a JPEG may be decoded faster at a size no less than that.
+    """A photo in grey or RGB. With `min_side`, a JPEG may be decoded faster, and no smaller.
 
     `levels` is what `find_levels` gave. Without it, photos are read as the first release did.
     """
@@ -52,14 +52,13 @@ def open_photo(
                 raise ValueError(f"{os.fspath(path)} {fault}")
             warn(os.fspath(path), f"read only the first page, but it {fault}")
         if levels is not None and (deep := _deep_pixels(path)) is not None:
-            image = deep_images.to_eight_bits(path, deep, levels)
-            return _to_rgb(image)
+            return _flatten(deep_images.to_eight_bits(path, deep, levels))
         with _open(path) as image:
             if min_side is not None:
                 image.draft(None, (min_side, min_side))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return _flatten(image)
 
 
 def find_levels(paths: Sequence[PhotoPath]) -> Levels:
@@ -106,9 +105,9 @@ def _deep_pixels(path: PhotoPath) -> NDArray[Any] | None:
         return deep_images.read_other(path, image)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    """Strip by strip, since each step would otherwise hold another copy of a large photo."""
-    if image.mode == "RGB" and not image.has_transparency_data:
+def _flatten(image: Image.Image) -> Image.Image:
+    """To opaque grey or RGB. By strips, or each step would hold another copy of a large photo."""
+    if image.mode in ("L", "RGB") and not image.has_transparency_data:
         return image
     result, step = Image.new("RGB", image.size, None), max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, step):

@@ -6,6 +6,9 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
+
+from ordinal_ext.cli import heatmaps
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +41,14 @@ def test_ids_keep_their_dots_and_zeros(cli, kind):
     if options:
         tiles = pd.read_csv("tiles.csv", dtype={"bag": str})
         assert tiles.groupby("bag", sort=False)["x"].sum().tolist() == [0, 2, 6, 12]
+
+
+def test_a_heat_map_shows_a_deep_photo_on_the_models_scale(tmp_path):
+    tifffile.imwrite("deep.tif", np.linspace(30, 200, 64, dtype="f4").reshape(8, 8))
+    scores, photo = np.zeros((2, 2)), tmp_path / "deep.tif"
+    heat_map = heatmaps.HeatMap("", "", "", scores, photo=photo, canvas=(8, 8), levels=[30, 200])
+    figure = heatmaps.build_figure(heat_map, heatmaps.Scale.of([heat_map]))
+    assert np.ptp(figure.axes[0].images[0].get_array()) == 255
 
 
 def test_a_phones_photos_are_refused_by_their_format(cli, tmp_path):
