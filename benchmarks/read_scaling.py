@@ -34,7 +34,7 @@ def table(rows: int) -> pd.DataFrame:
     )
 
 
-def read(path: Path, **columns: str) -> None:
+def read(path: Path, /, **columns: str) -> None:
     """From the file to the numbers that a network takes."""
     holds_bags = bool({"bag", "path"} & columns.keys())
     examples = read_for_training(Source(path, holds_bags, Request(label="label", **columns)))
