@@ -1,5 +1,6 @@
 """Images of science: more than 8 bits, signs and floats, which Pillow would cut or refuse."""
 
+import math
 import os
 from collections.abc import Iterable
 from itertools import islice
@@ -66,15 +67,33 @@ def read_tiff(path: str | os.PathLike[str]) -> Pixels | None:
 
 
 def read_other(path: str | os.PathLike[str], image: Image.Image) -> Pixels | None:
-    """The pixels of an opened image, or None if they have 8 bits."""
-    if image.format == "PNG" and ";16" in str(image.tile[0][3]):  # type: ignore[attr-defined]
-        import imagecodecs
-
-        pixels = imagecodecs.png_decode(Path(path).read_bytes())
+    """The pixels of an opened image, or None if they have 8 bits. Pillow cuts colour to 8."""
+    tiles: Any = getattr(image, "tile", None) or [(None, None, 0, None)]
+    decoder, _, offset, layout = tiles[0]
+    if image.format == "PNG" and ";16" in str(layout):
         exif = Image.Exif()  # Asking the image would decode it again.
         exif.load(image.info.get("exif", b""))
-        return _upright(np.atleast_3d(pixels), exif.get(ExifTags.Base.Orientation, 1))
+        return _upright(_decode(path), exif.get(ExifTags.Base.Orientation, 1))
+    if image.format == "JPEG2000" and _jpeg2000_bits(path) > 8:
+        return _decode(path)
+    if decoder == "ppm" and image.mode == "RGB" and layout[-1] > 255:
+        shape = image.height, image.width, 3
+        return np.fromfile(path, ">u2", math.prod(shape), offset=offset).reshape(shape)
     return np.atleast_3d(np.asarray(image)) if image.mode.startswith(("I", "F")) else None
+
+
+def _decode(path: str | os.PathLike[str]) -> Pixels:
+    import imagecodecs
+
+    content = Path(path).read_bytes()
+    is_png = content.startswith(b"\x89PNG")
+    return np.atleast_3d((imagecodecs.png_decode if is_png else imagecodecs.jpeg2k_decode)(content))
+
+
+def _jpeg2000_bits(path: str | os.PathLike[str]) -> int:
+    """Of the first component, from the SIZ segment that starts the code stream."""
+    content = Path(path).read_bytes()
+    return content[content.index(b"\xff\x4f\xff\x51") + 42] % 128 + 1
 
 
 def common_levels(images: Iterable[Pixels], count: int) -> Levels:

@@ -26,11 +26,21 @@ def colour_tiff(path, pixels):
     tifffile.imwrite(path, planes, photometric="rgb", planarconfig="separate", compression="lzw")
 
 
+def colour_jpeg2000(path, pixels):
+    path.write_bytes(imagecodecs.jpeg2k_encode(np.dstack([pixels] * 3), level=0))
+
+
+def colour_ppm(path, pixels):
+    path.write_bytes(b"P6 32 32 65535\n" + pixels.repeat(3).tobytes())
+
+
 KINDS = {
     "12 bits in 16": (png, "png", "u2", 0, 4095),
     "narrow and high": (png, "png", "u2", 30_000, 30_200),
     "16-bit colour PNG": (colour_png, "png", "u2", 0, 255),
     "16-bit colour TIFF": (colour_tiff, "tif", "u2", 0, 255),
+    "16-bit colour JPEG 2000": (colour_jpeg2000, "jp2", "u2", 0, 4095),
+    "16-bit colour PPM": (colour_ppm, "ppm", ">u2", 0, 4095),
     "floats": (tifffile.imwrite, "tif", "f4", 30, 200),
     "doubles": (tifffile.imwrite, "tif", "f8", -1e-3, 1e-3),
     "signs": (tifffile.imwrite, "tif", "i2", -1000, 400),

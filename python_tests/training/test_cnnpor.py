@@ -198,7 +198,12 @@ def with_cell(value):
         ({}, np.zeros((2, 1, 0, 3)), [0, 1], r"has shape \(2, 1, 0, 3\)"),
         ({}, np.ma.masked_equal(X, X[7, 2]), Y, "empty cell.* at row 7"),
         ({}, pd.DataFrame(X, columns=list("abca")), Y, "two columns named 'a'"),
-        ({}, X, np.array(WORDS, dtype="T")[Y], "order is unknown"),
+        (
+            {},
+            X,
+            np.array(WORDS, dtype="T" if np.__version__ >= "2" else "O")[Y],
+            "order is unknown",
+        ),
         ({}, X, Y[:-1], "120 inputs but 119 labels"),
         ({}, X, Y * 0, "only one class"),
         ({}, X, Y / 2, "looks continuous"),
