@@ -71,6 +71,19 @@ OX_INLINE __m256 maximum(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
 OX_INLINE __m256 minimum(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
 #endif
 
+// The larger of `magnitude`, which is not negative, and the magnitude of `value`, if neither is
+// NaN.
+template <class V>
+OX_INLINE V larger_magnitude(V magnitude, V value) {
+  using Bits = decltype(value < value);
+  return V(maximum(Bits(magnitude), Bits(value) & INT32_MAX));
+}
+#if defined(OX_TARGET_AVX512)
+OX_INLINE __m512 larger_magnitude(__m512 magnitude, __m512 value) {
+  return _mm512_range_ps(magnitude, value, 0b1011);
+}
+#endif
+
 // `a >= b` for whole vectors of reals, as one bit for each lane.
 #if defined(OX_TARGET_AVX512)
 OX_INLINE uint32_t lanes_at_least(__m512 a, __m512 b) {

@@ -41,4 +41,5 @@
 
 // A tile's accumulators stay in registers only if its helpers are inlined and its loops unrolled.
 #define OX_INLINE [[gnu::always_inline]] inline
+#define OX_INLINE_LAMBDA __attribute__((always_inline))
 #define OX_UNROLL OX_PRAGMA(GCC unroll 16)

@@ -1,6 +1,8 @@
 // Vectors of the current instruction set, on the vector extensions of GCC and Clang.
 #pragma once
 
+#include <utility>
+
 #include "isa/primitives.h"
 
 OX_BEGIN_TARGET
@@ -92,15 +94,29 @@ OX_INLINE float max_of_lanes(Vector<float> lanes) {
   return maximum(two[0], two[1]);
 }
 
-// The sum, or the maximum, of the lanes of each of four vectors.
-template <bool kMaximum>
-OX_INLINE Vector<float, 4> fold_each(const Vector<float> (&vectors)[4]) {
-  Vector<float, 4> parts[4];
-  OX_UNROLL for (int i = 0; i < 4; ++i) parts[i] =
-      fold_lanes<kMaximum, kLanes<float>, 4>(vectors[i]);
-  transpose(parts);
-  return kMaximum ? maximum(maximum(parts[0], parts[1]), maximum(parts[2], parts[3]))
-                  : (parts[0] + parts[1]) + (parts[2] + parts[3]);
+// Folds each run of 2 * kHalf lanes in half. Those of `a` keep its low half, and `b`'s take the
+// high.
+template <bool kMaximum, int kHalf, int... kLane>
+OX_INLINE Vector<float> fold_pair(Vector<float> a, Vector<float> b,
+                                  std::integer_sequence<int, kLane...>) {
+  constexpr int kWidth = sizeof...(kLane);
+  const auto own = shuffle<(kLane & kHalf ? kWidth + kLane : kLane)...>(a, b);
+  const auto other = shuffle<(kLane & kHalf ? kWidth + kLane - kHalf : kLane + kHalf)...>(a, b);
+  return kMaximum ? maximum(own, other) : own + other;
+}
+
+// Lane i is the sum, or the maximum, of the lanes of `vectors[i]`.
+template <bool kMaximum, int kCount>
+OX_INLINE Vector<float> fold_each(const Vector<float> (&vectors)[kCount]) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    constexpr int kHalf = kCount / 2;
+    Vector<float> folded[kHalf];
+    OX_UNROLL for (int i = 0; i < kHalf; ++i) folded[i] = fold_pair<kMaximum, kHalf>(
+        vectors[i], vectors[i + kHalf], std::make_integer_sequence<int, kLanes<float>>{});
+    return fold_each<kMaximum>(folded);
+  }
 }
 
 }  // namespace OX_ISA

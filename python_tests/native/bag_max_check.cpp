@@ -112,10 +112,11 @@ class Case {
     problem_.padding = random_.among({0, 0, 1, 3});
     problem_.activation = random_.among({Activation::None, Activation::Relu});
     if (screened) {
-      bags.count = 2;
-      bags.features = random_.between(128, 150);
-      problem_.filters = random_.between(48, 90);
-      return random_.among({120, 120, 500});
+      const int64_t longest = random_.among({40, 120, 500});
+      bags.count = longest < 100 ? 8 : 2;
+      bags.features = random_.between(96, 150);
+      problem_.filters = random_.between(28, 90);
+      return longest;
     }
     bags.count = problem_.groups * (many_bags ? random_.between(10, 300) : random_.between(0, 6));
     bags.features = random_.between(1, many_bags ? 20 : random_.among({4, 20, 160, 300}));

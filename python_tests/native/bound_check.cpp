@@ -26,32 +26,30 @@ Values values(float head, int first, int count, float value) {
 template <class Product>
 bool survives(const Values& winner, const Values& rival, const Values& filter, float factor) {
   const int64_t width = words_in(kDepth, Product::kBits);
-  const Values origin(kDepth);
-  std::vector<int32_t> rows(kTileRows * width), weights(kQuantisedAtOnce * width);
-  RowTerms row_terms[kQuantisedAtOnce];
-  quantise_rows<Product>({winner.data(), rival.data(), rival.data(), rival.data()},
-                         {origin.data(), 0}, kDepth, rows.data(), row_terms);
+  std::vector<int32_t> rows(2 * Batch::kSize * width), weights(Batch::kSize * width);
+  float step[Batch::kSize], norm[Batch::kSize], error[Batch::kSize];
+  const RowTerms row_terms{step, norm, error};
+  Lookahead nothing;
+  const float *both[] = {winner.data(), rival.data()}, *only = filter.data();
+  quantise_rows<Product>({both, 2, kDepth}, {}, rows.data(), row_terms, nothing);
   PanelTerms terms{};
-  quantise_filters<Product>({filter.data(), filter.data(), filter.data(), filter.data()},
-                            origin.data(), kDepth, weights.data(), terms, 0);
+  quantise_filters<Product>({&only, 1, kDepth}, weights.data(), terms, 0, nothing);
   terms.norm[0] *= factor, terms.residual[0] *= factor;
 
   std::vector<int32_t> panel(kScreenPanel * width), products(kTileRows * kScreenPanel);
   interleave<1>(weights.data(), 1, width, panel.data());
-  Lookahead nothing;
   multiply<Product, kStripVectors>(rows.data(), 2, width, panel.data(), terms.start,
                                    products.data(), nothing);
-  Thresholds thresholds(1);
-  bound_responses(products.data(), row_terms, 2, terms, 0, thresholds);
+  const StripProducts strip(products.data(), row_terms, terms, 0);
   uint32_t marks[kStrip];
-  mark_survivors(products.data(), 2, thresholds, marks);
+  strip.mark_survivors(0, 2, strip.bound(0, 2), marks);
   return marks[0] & 1;
 }
 
 // The winner's integers understate it by nearly the whole bound, and the rival's overstate it by as
 // much. A first element of `limit` sets a vector's scale, and makes one integer step worth 1.
 template <class Product>
-void check() {
+void check(float rows_factor, float filter_factor) {
   const float limit = Product::kRowLimit;
   const auto require_tight = [&](Values winner, Values rival, Values filter, float factor) {
     const auto respond = [&](const Values& row) {
@@ -63,14 +61,15 @@ void check() {
             Product::kBits);
   };
   require_tight(values(limit, 2, 256, 0.49f), values(limit, 2, 244, 0.51f), values(0, 2, 256, 1),
-                0.9f);
+                rows_factor);
   Values filter = values(limit, 2, 64, 0.49f);
   std::fill_n(&filter[66], 64, 0.51f);
-  require_tight(values(0, 2, 64, 1), values(0, 66, 64, 0.95f), filter, 0.6f);
+  require_tight(values(0, 2, 64, 1), values(0, 66, 64, 0.95f), filter, filter_factor);
 }
 
 int main() {
-  check<PortableInt16>();
-  check<PortableInt8>();
+  check<PortableInt16>(0.9f, 0.6f);
+  check<PortableInt8>(0.9f, 0.6f);
+  check<Unmeasured<PortableInt8>>(0.8f, 0.3f);
   std::printf("bound: it holds, and is nearly tight, with 16 and 8 bits\n");
 }

@@ -24,14 +24,14 @@ class Outcome:
     recomputed: int
 
 
-def has_fast_product(isa):
+def has_both_products(isa):
     return isa == "avx2" or (isa == "avx512" and _native._C.has_vnni())
 
 
 @pytest.fixture(params=["best", "int16", "portable-int8"])
 def product(request, backend):
-    if request.param == "best" and not has_fast_product(backend.name):
-        pytest.skip("no integer product is faster than floats here")
+    if request.param == "best" and not has_both_products(backend.name):
+        pytest.skip("the shares of pruning below need a quick product of each width")
     yield request.param
     _native.use_screening("best")
 
@@ -39,7 +39,8 @@ def product(request, backend):
 def pool(product, x, weight, **options):
     _native.use_screening(product)
     _native._C.take_screen_counts()
-    results = ox.bag_max_conv(x, weight, return_indices=True, **options)
+    op = ox.bag_topk_conv if "k" in options else ox.bag_max_conv
+    results = op(x, weight, return_indices=True, **options)
     return Outcome(results, *_native._C.take_screen_counts())
 
 
@@ -115,6 +116,33 @@ def test_prunes_and_changes_no_bit(backend, product, kind, seed):
     coarse = {"outlier-column": 0.4, "rising": 0.65 if backend.name == "avx2" else 0.85}
     least = 0.95 if product == "int16" else coarse.get(kind, 0.95)
     assert outcome.screened - outcome.recomputed > least * 2 * ROWS * FILTERS
+
+
+@pytest.mark.parametrize("kind", PRUNABLE | UNPRUNABLE)
+def test_few_filters_short_bags_and_top_k_change_no_bit(product, kind):
+    x, weight = (PRUNABLE | UNPRUNABLE)[kind](*gaussian(0))
+    screened_exactly(product, x, weight[:31])
+    screened_exactly(product, x, weight, k=5)
+    lengths = torch.tensor([70, 1, 30, 99] * 5)
+    offset = torch.arange(len(lengths)).repeat_interleave(lengths)[:, None] % 3  # some are centred
+    screened_exactly(product, x.flatten(0, 1) + offset * x.std(), weight, lengths=lengths)
+
+
+def test_few_filters_and_short_bags_are_pruned(product):
+    x, weight = gaussian(0)
+    for outcome in (pool(product, x, weight[:48]), pool(product, x.view(10, 100, -1), weight)):
+        assert outcome.recomputed < 0.05 * outcome.screened
+
+
+def test_the_first_of_equal_responses_wins_though_a_later_has_the_higher_bound(product):
+    x, weight = gaussian(0)
+    weight[:, 0], weight[:, 1] = 30, 0
+    x[:, 7, 0] = 100
+    x[:, 200] = x[:, 7]
+    x[:, 7, 1] = 1e4  # changes no response, but widens this row's bound
+    outcome = screened_exactly(product, x, weight)
+    assert outcome.recomputed < outcome.screened
+    assert (outcome.results[1] == 7).all()
 
 
 @pytest.mark.parametrize("kind", UNPRUNABLE)
@@ -206,8 +234,11 @@ def test_near_duplicates_that_integers_cannot_tell_apart(product):
     assert screened_exactly(product, x, weight).screened > 0
 
 
-def test_screens_by_default_only_with_a_fast_product(backend):
-    assert (pool("best", *gaussian(0)).screened > 0) == has_fast_product(backend.name)
+@pytest.mark.parametrize("values", [torch.clone, torch.sign, torch.relu])
+def test_screens_by_default_only_with_a_fast_product(backend, values):
+    torch.manual_seed(0)
+    x, weight = values(torch.randn(2, ROWS, 381)), values(torch.randn(128, 381))
+    assert (screened_exactly("best", x, weight).screened > 0) == (backend.name != "baseline")
 
 
 @pytest.mark.parametrize(("setting", "screens"), [("0", False), ("1", True)])

@@ -46,7 +46,7 @@ class Lookahead {
         next_ = line_of(span_->begin);
         end_ = span_++->end;
       }
-      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(next_));
     }
   }
 

@@ -53,6 +53,15 @@ class Maxima {
     std::fill_n(indices_.data(), pieces * stride_, 0);
   }
 
+  // Only filters `first .. first + count`, which are whole vectors.
+  void clear(int64_t pieces, int64_t first, int64_t count) {
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const Places<Real> own = places(slot_of(piece), first);
+      std::fill_n(own.values, count * top, kNone);
+      std::fill_n(own.indices, count * top, 0);
+    }
+  }
+
   // Copies the first `filters` of a piece as [filters, top]. Both arrays need room for whole
   // panels.
   void read(int32_t slot, int64_t filters, Real* to_values, Index* to_indices) const {
@@ -62,23 +71,22 @@ class Maxima {
 
   OX_INLINE void enter(Real response, const Window<Real>& window, int64_t filter) const {
     if (top > 1) return places(window.slot, filter).insert(response, window.index);
-    // In vectors, or the compiler would branch on an unpredictable comparison.
-    using Reals = Vector<Real, 16 / sizeof(Real)>;
-    using Indices = Vector<Index, 16 / sizeof(Real)>;
-    Real& value = values_[window.slot + filter];
-    Index& index = indices_[window.slot + filter];
-    const Reals later = response - Reals{}, earlier = value - Reals{};
-    const auto wins = displacing(later, earlier);
-    value = (wins ? later : earlier)[0];
-    index = (wins ? Indices{} + window.index : Indices{} + index)[0];
+    raise_one(response, window, filter,
+              [](auto later, auto earlier, auto) { return displacing(later, earlier); });
   }
 
-  // Enters finite responses. Those of one piece and filter must follow one another.
+  // Enters finite responses. With one place they may come in any order. Otherwise those of one
+  // piece and filter must follow one another.
   void enter_finite(const Real* responses, const Window<Real>* windows, const Pair* pairs,
                     int64_t count) const {
     if (top > 1) return insert_pairs(responses, windows, pairs, count);
-    for (int64_t p = 0; p < count; ++p)
-      enter(responses[p], windows[pairs[p].window], pairs[p].filter);
+    for (int64_t p = 0; p < count; ++p) {
+      const Window<Real>& window = windows[pairs[p].window];
+      raise_one(responses[p], window, pairs[p].filter,
+                [](auto later, auto earlier, auto is_before) {
+                  return (later > earlier) | ((later == earlier) & is_before);
+                });
+    }
   }
 
   // Enters the first `rows` windows of a tile, whose others repeat the last of those. A tile may
@@ -133,6 +141,21 @@ class Maxima {
   template <class V>
   OX_INLINE static auto displacing(V later, V earlier) {
     return ~((later <= earlier) | (earlier != earlier));
+  }
+
+  // With one place. In vectors, or the compiler would branch on an unpredictable comparison.
+  template <class Wins>
+  OX_INLINE void raise_one(Real response, const Window<Real>& window, int64_t filter,
+                           Wins wins) const {
+    using Reals = Vector<Real, 16 / sizeof(Real)>;
+    using Indices = Vector<Index, 16 / sizeof(Real)>;
+    Real& value = values_[window.slot + filter];
+    Index& index = indices_[window.slot + filter];
+    const Reals later = response - Reals{}, earlier = value - Reals{};
+    const Indices own_index = Indices{} + window.index, held_index = Indices{} + index;
+    const auto takes = wins(later, earlier, own_index < held_index);
+    value = (takes ? later : earlier)[0];
+    index = (takes ? own_index : held_index)[0];
   }
 
   // May be false without cause.

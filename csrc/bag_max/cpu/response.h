@@ -76,7 +76,7 @@ OX_INLINE void respond_tile(const Real* const (&windows)[kTileRows], const Real*
       OX_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<Real>{};
     }
     ahead.step();
-    const auto advance = [&](int64_t k) __attribute__((always_inline)) {
+    const auto advance = [&](int64_t k) OX_INLINE_LAMBDA {
       Vector<Real> weights[kVectors];
       OX_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(panel + v * kLanes<Real>);
       OX_UNROLL for (int r = 0; r < kTileRows; ++r) {

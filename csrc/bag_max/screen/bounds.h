@@ -24,8 +24,11 @@ constexpr float relative_rounding(int64_t depth) {
   return 0x1p-24f * (depth / kChains + kChains + 12);
 }
 
-struct alignas(16) RowTerms {
-  float step, norm, error;
+// An array of each, by row.
+struct RowTerms {
+  float *step, *norm, *error;
+
+  RowTerms from(int64_t row) const { return {step + row, norm + row, error + row}; }
 };
 
 struct alignas(kCacheLine) PanelTerms {
@@ -33,74 +36,91 @@ struct alignas(kCacheLine) PanelTerms {
   int32_t start[kScreenPanel];  // of the sums
 };
 
-// The vector that is taken from each row of a piece. It is zero from the depth on.
+// The vector that is taken from each row of a piece.
 struct Centre {
-  const float* values;
+  const float* values;  // null for the origin
   float norm;
 };
 
-// Fills four rows of `words` and of `terms`. Returns whether they are in range.
-template <class Product>
-bool quantise_rows(const FourVectors& rows, const Centre& centre, int64_t depth, int32_t* words,
-                   RowTerms* terms) {
-  const Quantised row = quantise<Product>(rows, centre.values, depth, Product::kRowLimit,
-                                          Four{} + kInfinity, Product::kRowOffset, words);
-  const Four step = 1 / row.scale, lost = row.residual * step, norm = row.norm + lost;
-  Four fields[4] = {step, norm, lost + relative_rounding(depth) * (norm + centre.norm), {}};
-  transpose(fields);
-  __builtin_memcpy(terms, fields, sizeof fields);
-  return row.in_range();
+inline int32_t sum_of_bytes(const int32_t* words, int64_t count) {
+  Words sums{};
+  for (int64_t i = 0; i < count; i += kLanes<float>) {
+    OX_UNROLL for (int part = 0; part < 4; ++part) sums += signed_part<8>(load(words + i), part);
+  }
+  int32_t total = 0;
+  for (int lane = 0; lane < kLanes<float>; ++lane) total += sums[lane];
+  return total;
 }
 
-// Fills four rows of `words`, and the lanes of `terms` from `lane` on. `origin` is all zeros.
+// `words` and `terms` need room for a whole batch. Returns whether the rows are in range.
 template <class Product>
-bool quantise_filters(const FourVectors& filters, const float* origin, int64_t depth,
-                      int32_t* words, PanelTerms& terms, int lane) {
-  Four max_scales = Four{} + kInfinity;
-  if constexpr (Product::kShortSums) {
-    for (int f = 0; f < kQuantisedAtOnce; ++f)
-      max_scales[f] = max_short_sum_scale<Product>(filters[f], depth);
-  }
+bool quantise_rows(const Batch& rows, Centre centre, int32_t* words, RowTerms terms,
+                   Lookahead& lookahead) {
+  const auto around = [&](auto middle) OX_INLINE_LAMBDA {
+    Lookahead ahead = lookahead;  // no store of the kernel can alias a copy
+    const Scaling row = measure<Product>(rows, middle, Product::kRowLimit, ahead);
+    if (!row.in_range()) return false;
+    const Floats residual =
+        round_to_words<Product::kBits, Product::kRowOffset, Product::kMeasuresRows>(
+            rows, middle, row.scale, words, ahead);
+    const Floats step = 1 / row.scale, lost = residual * step, norm = row.norm + lost;
+    store(terms.step, step);
+    store(terms.norm, norm);
+    store(terms.error, lost + relative_rounding(rows.depth) * (norm + centre.norm));
+    lookahead = ahead;
+    return true;
+  };
+  return centre.values ? around(centre.values) : around(Origin{});
+}
 
-  const Quantised filter =
-      quantise<Product>(filters, origin, depth, Product::kFilterLimit, max_scales, 0, words);
+// Likewise, for the lanes of `terms` from `lane` on.
+template <class Product>
+bool quantise_filters(const Batch& filters, int32_t* words, PanelTerms& terms, int lane,
+                      Lookahead ahead) {
+  Scaling filter = measure<Product>(filters, Origin{}, Product::kFilterLimit, ahead);
   if (!filter.in_range()) return false;
+  if constexpr (Product::kShortSums)
+    filter.scale = minimum(filter.scale, max_short_sum_scales<Product>(filters));
+  const Floats residual =
+      round_to_words<Product::kBits, 0, true>(filters, Origin{}, filter.scale, words, ahead);
   store(terms.scale + lane, filter.scale);
-  store(terms.norm + lane, kSafety * (filter.scale * filter.norm + filter.residual));
-  store(terms.residual + lane, kSafety * filter.residual);
-  const int64_t bytes = 4 * words_in(depth, Product::kBits);
-  for (int f = 0; f < kQuantisedAtOnce && Product::kRowOffset; ++f) {
-    const auto* elements = reinterpret_cast<const signed char*>(words) + f * bytes;
-    int32_t sum = 0;
-    for (int64_t i = 0; i < bytes; ++i) sum += elements[i];
-    terms.start[lane + f] = -Product::kRowOffset * sum;
-  }
+  store(terms.norm + lane, kSafety * (filter.scale * filter.norm + residual));
+  store(terms.residual + lane, kSafety * residual);
+  const int64_t width = words_in(filters.depth, Product::kBits);
+  for (int f = 0; f < std::min<int64_t>(filters.count, Batch::kSize) && Product::kRowOffset; ++f)
+    terms.start[lane + f] = -Product::kRowOffset * sum_of_bytes(words + f * width, width);
   return true;
 }
 
 // Bounds are taken for this many vectors of a panel's filters at a time.
 constexpr int kStripVectors = 2, kStrip = kStripVectors * kLanes<float>;
 
+// A bound for each filter of a strip.
+struct StripBounds {
+  Floats vectors[kStripVectors];
+
+  OX_INLINE static StripBounds lowest() { return {{broadcast(-kInfinity), broadcast(-kInfinity)}}; }
+};
+
 // For each filter of a strip, the `top` highest lower bounds of different windows, in falling
 // order. A window whose upper bound is below the last of them cannot be among the highest.
 struct Thresholds {
-  Vector<float> places[kMaxTop][kStripVectors];
+  StripBounds places[kMaxTop];
   int64_t top;
 
   explicit Thresholds(int64_t top) : top(top) {
-    for (int64_t place = 0; place < top; ++place) {
-      OX_UNROLL for (int v = 0; v < kStripVectors; ++v) places[place][v] = broadcast(-kInfinity);
-    }
+    for (int64_t place = 0; place < top; ++place) places[place] = StripBounds::lowest();
   }
 
-  OX_INLINE void enter(const Vector<float> (&lower)[kStripVectors]) {
-    Vector<float> falling[kStripVectors];
-    OX_UNROLL for (int v = 0; v < kStripVectors; ++v) falling[v] = lower[v];
+  const StripBounds& last() const { return places[top - 1]; }
+
+  OX_INLINE void enter(const StripBounds lower) {
+    StripBounds falling = lower;
     for (int64_t place = 0; place < top; ++place) {
       OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-        const Vector<float> held = places[place][v];
-        places[place][v] = maximum(held, falling[v]);
-        falling[v] = minimum(held, lower[v]);
+        const Floats held = places[place].vectors[v];
+        places[place].vectors[v] = maximum(held, falling.vectors[v]);
+        falling.vectors[v] = minimum(held, lower.vectors[v]);
       }
     }
   }
@@ -117,51 +137,79 @@ OX_INLINE Vector<float> bound_from_response(Vector<float> response, Vector<float
   return response == response ? lower : broadcast(kInfinity);
 }
 
-// Replaces the `products` of `count` rows with the strip of filters at `lane` by the bits of their
-// upper bounds, and enters lower bounds in `thresholds`. `products` is [count, kScreenPanel].
-inline void bound_responses(int32_t* products, const RowTerms* rows, int64_t count,
-                            const PanelTerms& filters, int lane, Thresholds& thresholds) {
-  constexpr int kWidth = kLanes<float>;
-  Vector<float> norms[kStripVectors], residuals[kStripVectors];
-  OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-    norms[v] = load(filters.norm + lane + v * kWidth);
-    residuals[v] = load(filters.residual + lane + v * kWidth);
+// The integer products of a block's rows with a strip of filters, which turn into upper bounds.
+class StripProducts {
+ public:
+  // `products` is [rows, kScreenPanel], and the strip is at `lane` of the panel.
+  StripProducts(int32_t* products, RowTerms rows, const PanelTerms& filters, int lane)
+      : products_(products + lane), rows_(rows) {
+    OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+      norms_[v] = load(filters.norm + lane + v * kWidth);
+      residuals_[v] = load(filters.residual + lane + v * kWidth);
+    }
   }
-  // Only the highest of each batch of rows enters. With enough batches, few hold two of the
-  // highest.
-  const int64_t batch =
-      thresholds.top == 1 ? count : std::max<int64_t>(count / (4 * thresholds.top), 1);
-  products += lane;
-  for (int64_t r = 0; r < count;) {
-    Vector<float> lower[kStripVectors];
-    OX_UNROLL for (int v = 0; v < kStripVectors; ++v) lower[v] = broadcast(-kInfinity);
-    for (const int64_t end = std::min(count, r + batch); r < end; ++r, products += kScreenPanel) {
-      const RowTerms row = rows[r];
+
+  // Bounds rows `begin .. end`, and returns their highest lower bounds. With `kFindsBest`, it also
+  // writes whose those are, counted from `begin`.
+  template <bool kFindsBest = false>
+  OX_INLINE StripBounds bound(int64_t begin, int64_t end, int32_t* best = nullptr) const {
+    const StripProducts own = *this;  // no store can alias a copy
+    StripBounds highest = StripBounds::lowest();
+    Words rows[kStripVectors] = {}, row{};
+    for (int64_t r = begin; r < end; ++r, row += 1) {
+      const float step = own.rows_.step[r], norm = own.rows_.norm[r], error = own.rows_.error[r];
       OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-        const auto estimate =
-            __builtin_convertvector(load(products + v * kWidth), Vector<float>) * row.step;
-        const auto bound = multiply_add(norms[v], broadcast(row.error), residuals[v] * row.norm);
-        store(products + v * kWidth, Words(estimate + bound));
-        lower[v] = maximum(lower[v], estimate - bound);
+        int32_t* product = own.products_ + r * kScreenPanel + v * kWidth;
+        const Floats estimate = __builtin_convertvector(load(product), Floats) * step;
+        const Floats margin =
+            multiply_add(own.norms_[v], broadcast(error), own.residuals_[v] * norm);
+        store(product, Words(estimate + margin));
+        const Floats raised = maximum(highest.vectors[v], estimate - margin);
+        if constexpr (kFindsBest) rows[v] = raised > highest.vectors[v] ? row : rows[v];
+        highest.vectors[v] = raised;
       }
     }
-    thresholds.enter(lower);
+    OX_UNROLL for (int v = 0; v < kStripVectors && kFindsBest; ++v)
+        store(best + v * kWidth, rows[v]);
+    return highest;
   }
-}
 
-// For each filter of a strip, a bit for each of up to 32 rows that is not proven to lose.
-OX_INLINE void mark_survivors(const int32_t* uppers, int64_t count, const Thresholds& thresholds,
-                              uint32_t* marks) {
-  constexpr int kWidth = kLanes<float>;
-  Vector<uint32_t> bits[kStripVectors] = {};
-  for (int64_t r = count - 1; r >= 0; --r) {
-    OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
-      const auto upper = Vector<float>(load(uppers + r * kScreenPanel + v * kWidth));
-      bits[v] += bits[v] - Vector<uint32_t>(upper >= thresholds.places[thresholds.top - 1][v]);
-    }
+  // Bounds those rows, and enters the highest of each batch of them. With enough batches, few hold
+  // two of the highest of all.
+  void bound(int64_t begin, int64_t end, Thresholds& thresholds) const {
+    const int64_t count = end - begin;
+    const int64_t batch =
+        thresholds.top == 1 ? count : std::max<int64_t>(count / (4 * thresholds.top), 1);
+    for (; begin < end; begin += batch)
+      thresholds.enter(bound(begin, std::min(end, begin + batch)));
   }
-  OX_UNROLL for (int v = 0; v < kStripVectors; ++v) store(marks + v * kWidth, bits[v]);
-}
+
+  // Keeps a bounded response from being marked.
+  void strike_out(int64_t row, int filter) const {
+    __builtin_memcpy(products_ + row * kScreenPanel + filter, &kNone, sizeof kNone);
+  }
+
+  // For each filter, a bit for each of up to 32 bounded rows that is not proven to lose.
+  OX_INLINE void mark_survivors(int64_t begin, int64_t end, const StripBounds& threshold,
+                                uint32_t* marks) const {
+    Vector<uint32_t> bits[kStripVectors] = {}, bit = Vector<uint32_t>{} + 1;
+    for (int64_t r = begin; r < end; ++r, bit += bit) {
+      OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+        const auto upper = Floats(load(products_ + r * kScreenPanel + v * kWidth));
+        bits[v] = upper >= threshold.vectors[v] ? bits[v] | bit : bits[v];
+      }
+    }
+    OX_UNROLL for (int v = 0; v < kStripVectors; ++v) store(marks + v * kWidth, bits[v]);
+  }
+
+ private:
+  static constexpr int kWidth = kLanes<float>;
+  static constexpr float kNone = -kInfinity;
+
+  int32_t* products_;
+  RowTerms rows_;
+  Floats norms_[kStripVectors], residuals_[kStripVectors];
+};
 
 }  // namespace ordinal_ext::bag_max::OX_ISA
 OX_END_TARGET

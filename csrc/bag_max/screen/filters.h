@@ -13,11 +13,7 @@ namespace ordinal_ext::bag_max::OX_ISA {
 class QuantisedFilters {
  public:
   QuantisedFilters(const ScreenKernels& kernels, const Pooler<float>& pooler, int64_t depth)
-      : kernels_(kernels),
-        pooler_(pooler),
-        depth_(depth),
-        width_(words_in(depth, kernels.bits)),
-        origin_(width_ * 32 / kernels.bits) {}
+      : kernels_(kernels), pooler_(pooler), depth_(depth), width_(words_in(depth, kernels.bits)) {}
 
   // Call it whenever the pooler takes other filters.
   void forget() { states_.assign(ceil_div(pooler_.filter_count(), kScreenPanel), State::Missing); }
@@ -39,12 +35,13 @@ class QuantisedFilters {
     const int64_t count = std::min<int64_t>(kScreenPanel, pooler_.filter_count() - first);
     PanelTerms& terms = terms_.reserve(states_.size())[first / kScreenPanel] = {};
     int32_t* scratch = words_.reserve((states_.size() + 1) * kScreenPanel * width_);
-    for (int lane = 0; lane < count; lane += kQuantisedAtOnce) {
-      FourVectors filters;
-      for (int f = 0; f < kQuantisedAtOnce; ++f)
-        filters[f] = pooler_.filters()[first + std::min<int64_t>(lane + f, count - 1)];
-      if (!kernels_.quantise_filters(filters, origin_.data(), depth_, scratch + lane * width_,
-                                     terms, lane))
+    const float* filters[kScreenPanel];
+    for (int f = 0; f < count; ++f) filters[f] = pooler_.filters()[first + f];
+    for (int lane = 0; lane < count; lane += Batch::kSize) {
+      const Lookahead ahead(filters[lane], Batch::kSize * depth_ * sizeof(float),
+                            quantising_steps(Batch::kSize, width_));
+      if (!kernels_.quantise_filters({filters + lane, count - lane, depth_},
+                                     scratch + lane * width_, terms, lane, ahead))
         return false;
     }
     if (count < kScreenPanel) std::fill_n(words(first), kScreenPanel * width_, 0);
@@ -55,7 +52,6 @@ class QuantisedFilters {
   const ScreenKernels kernels_;
   const Pooler<float>& pooler_;
   const int64_t depth_, width_;
-  const std::vector<float> origin_;
   std::vector<State> states_;
   Buffer<PanelTerms> terms_;
   Buffer<int32_t> words_;  // scratch space for one panel, and then the panels

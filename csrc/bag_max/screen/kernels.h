@@ -20,32 +20,43 @@ struct ScreenKernels {
 };
 
 template <class Product>
-constexpr ScreenKernels kernels_of(float cost, float error) {
-  return {Product::kBits,
-          Product::kUnroll,
-          cost,
-          error,
-          quantise_rows<Product>,
-          quantise_filters<Product>,
-          multiply<Product, kTileVectors>,
-          multiply<Product, kStripVectors>};
+constexpr ScreenKernels kernels_of(float cost, float error, bool measures_rows = true) {
+  ScreenKernels kernels{Product::kBits,
+                        Product::kUnroll,
+                        cost,
+                        error,
+                        quantise_rows<Product>,
+                        quantise_filters<Product>,
+                        multiply<Product, kTileVectors>,
+                        multiply<Product, kStripVectors>};
+  if constexpr (Product::kBits == 8) {
+    if (!measures_rows)
+      kernels.quantise_rows = quantise_rows<Unmeasured<Product>>, kernels.error *= 1.35f;
+  }
+  return kernels;
 }
 
+// With few filters, quantising the rows outweighs their products. With shallow rows, so does the
+// handling of a pair its multiplications.
+constexpr int64_t kFewFilters = 48, kShallow = 192;
+
 // The coarser first.
-inline std::vector<ScreenKernels> screen_kernels(ScreenProduct product) {
+inline std::vector<ScreenKernels> screen_kernels(ScreenProduct product, int64_t filters,
+                                                 int64_t depth) {
+  const bool measures = filters > kFewFilters || depth >= kShallow;
   constexpr float kError16 = 0.001f, kError8 = 0.015f;
   constexpr ScreenKernels kInt16 = kernels_of<Int16>(0.55f, kError16);
   if (product == ScreenProduct::Off) return {};
   if (product == ScreenProduct::Int16) return {kInt16};
   if (product == ScreenProduct::PortableInt8)
-    return {kernels_of<PortableInt8>(0.25f, kError8), kInt16};
+    return {kernels_of<PortableInt8>(0.25f, kError8, measures), kInt16};
 #if defined(OX_TARGET_AVX512)
   if (has_vnni())
-    return {kernels_of<VnniInt8>(0.25f, kError8), kernels_of<VnniInt16>(0.5f, kError16)};
+    return {kernels_of<VnniInt8>(0.25f, kError8, measures), kernels_of<VnniInt16>(0.5f, kError16)};
   // A multiply and an add take the same two ports here, so 16 bits would save nothing.
-  return {kernels_of<ShortSumInt8>(0.6f, 2 * kError8)};
+  return {kernels_of<ShortSumInt8>(0.6f, 2 * kError8, measures)};
 #elif defined(OX_TARGET_AVX2)
-  return {kernels_of<ShortSumInt8>(0.33f, 2 * kError8), kInt16};
+  return {kernels_of<ShortSumInt8>(0.33f, 2 * kError8, measures), kInt16};
 #else
   return {};  // the portable products are slower than floats
 #endif

@@ -25,7 +25,8 @@ class ScreenPolicy {
         pair_cost_(kPairCost + kPairOverhead / std::max<int64_t>(depth_, 1)),
         insists_(product != ScreenProduct::Best) {
     if (depth_ < kDeep || depth_ > kMaxScreenDepth || plan.few_windows) return;
-    for (const ScreenKernels& kernels : screen_kernels(product)) products_.push_back({kernels});
+    for (const ScreenKernels& kernels : screen_kernels(product, filters_, depth_))
+      products_.push_back({kernels});
   }
 
   int products() const { return products_.size(); }
@@ -93,12 +94,13 @@ class ScreenPolicy {
            2 * kQuantising / windows_;
   }
 
-  // For Gaussian rows. Windows within twice the bound of the last place survive, and the tail falls
-  // at `rate` there.
+  // For Gaussian rows. Windows within twice the bound of the last place survive, or within little
+  // more than once of an incumbent, and the tail falls at `rate` there.
   float cost(int product, int64_t length) const {
     const ScreenKernels& own = kernels(product);
     const float rate = std::sqrt(std::log(1 + float(length) / top_));
-    const float survivors = top_ * std::exp(2 * own.error * std::sqrt(float(depth_)) * rate);
+    const float survivors =
+        top_ * std::exp((top_ == 1 ? 1.2f : 2) * own.error * std::sqrt(float(depth_)) * rate);
     return fixed_cost(product) + pair_cost_ * survivors / length;
   }
 

@@ -28,7 +28,7 @@ OX_INLINE Words signed_part(Words words, int part) {
 struct PortableInt16 {
   static constexpr int kBits = 16, kRowOffset = 0;
   static constexpr float kRowLimit = 32000, kFilterLimit = 32000;
-  static constexpr bool kLimitsNorm = true, kShortSums = false;
+  static constexpr bool kLimitsNorm = true, kShortSums = false, kMeasuresRows = true;
   static constexpr int kUnroll = 1;
 
   OX_INLINE static Words accumulate(Words sums, Words rows, Words filters) {
@@ -43,7 +43,7 @@ struct PortableInt16 {
 struct PortableInt8 {
   static constexpr int kBits = 8, kRowOffset = 128;
   static constexpr float kRowLimit = 127, kFilterLimit = 127;
-  static constexpr bool kLimitsNorm = false, kShortSums = false;
+  static constexpr bool kLimitsNorm = false, kShortSums = false, kMeasuresRows = true;
   static constexpr int kUnroll = 1;
 
   OX_INLINE static Words accumulate(Words sums, Words rows, Words filters) {
@@ -116,6 +116,13 @@ struct VnniInt8 : PortableInt8 {
   }
 };
 #endif
+
+// Takes the worst case for what rounding loses of a row. The bound is then wider by a third, but
+// quantising is quicker, which is worth more where a shallow row meets few filters.
+template <class Product>
+struct Unmeasured : Product {
+  static constexpr bool kMeasuresRows = false;
+};
 
 // Multiplies `count` rows, in whole tiles, by the first `kVectors` vectors of a panel's filters.
 // `rows` is [count, width], `panel` [width, kScreenPanel], and `products` [count, kScreenPanel].

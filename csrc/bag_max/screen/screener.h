@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bag_max/screen/filters.h"
+#include "bag_max/screen/incumbents.h"
 #include "bag_max/screen/policy.h"
 #include "bag_max/screen/rows.h"
 #include "bag_max/screen/survivors.h"
@@ -16,13 +17,14 @@ namespace ordinal_ext::bag_max::OX_ISA {
 class Screener {
  public:
   Screener(const Problem& problem, const Plan& plan, const ScreenPolicy& policy,
-           Pooler<float>& pooler, const Maxima<float>& maxima)
+           Pooler<float>& pooler, Maxima<float>& maxima)
       : depth_(problem.depth()),
         policy_(policy),
         pooler_(pooler),
         maxima_(maxima),
         rows_(plan, pooler, depth_),
         products_(plan.block_windows * kScreenPanel),
+        incumbents_(plan, pooler, maxima, depth_),
         survivors_(plan.block_windows, plan.block_pieces) {
     for (int product = 0; product < policy.products(); ++product)
       filters_.emplace_back(policy.kernels(product), pooler, depth_);
@@ -40,7 +42,9 @@ class Screener {
     for (int product = 0; product < policy_.products() && done < pooler_.filter_count();
          ++product) {
       if (!policy_.tries(product, block)) continue;
-      if (!rows_.quantise(policy_.kernels(product), block, windows)) break;
+      if (!quantise_rows(policy_.kernels(product), block, windows, pooler_.filter_count() - done,
+                         ahead))
+        break;
       done = pool_panels(product, block, windows, done, ahead);
     }
     return done;
@@ -49,15 +53,22 @@ class Screener {
   ScreenCounts counts;
 
  private:
-  static constexpr int64_t kShallow = 192;
+  // Also spreads the lookahead over the block's work. Fetching slows quantising down, so that takes
+  // a share only where the products are too brief for all of it.
+  bool quantise_rows(const ScreenKernels& kernels, const Block& block, const Window<float>* windows,
+                     int64_t filters, Lookahead& ahead) {
+    const int64_t width = words_in(depth_, kernels.bits), panels = ceil_div(filters, kScreenPanel);
+    const int64_t steps = panels * ceil_div(block.windows, kTileRows) * width / kernels.unroll;
+    const bool brief = filters <= kFewFilters;
+    ahead.spread_over(steps + (brief ? quantising_steps(block.windows, width) : 0));
+    Lookahead nothing;
+    return rows_.quantise(kernels, block, windows, brief ? ahead : nothing);
+  }
 
   // Goes on from filter `first` until too many panels prune too little, and returns where.
   int64_t pool_panels(int product, const Block& block, const Window<float>* windows, int64_t first,
                       Lookahead& ahead) {
-    const ScreenKernels& kernels = policy_.kernels(product);
-    const int64_t end = pooler_.filter_count(), width = words_in(depth_, kernels.bits);
-    ahead.spread_over(ceil_div(end - first, kScreenPanel) * ceil_div(block.windows, kTileRows) *
-                      width / kernels.unroll);
+    const int64_t end = pooler_.filter_count();
     // The first blocks of a long piece meet the lowest thresholds, and are repaid by the later.
     const bool early = !block.ends_pieces() && block.skipped < block.pieces[0].count / 8;
     const float max_share = early ? policy_.dense_share() : policy_.max_share(product, block);
@@ -65,69 +76,87 @@ class Screener {
     for (; first < end && surplus > -2; first += kScreenPanel) {
       const int64_t filters = std::min<int64_t>(kScreenPanel, end - first);
       const int64_t responses = block.windows * filters;
-      const PanelTerms* terms = filters_[product].terms(first);
-      if (terms) {
-        const auto multiply = filters <= kStrip ? kernels.multiply_strip : kernels.multiply_panel;
-        multiply(rows_.words(), block.windows, width, filters_[product].words(first), terms->start,
-                 products_.data(), ahead);
-        find_survivors(block, windows[0].slot, *terms, first, filters);
-      }
-      const int64_t survivors = terms ? survivors_.count() : responses;
-      const bool sparse = survivors < policy_.dense_share() * responses;
-      if (sparse) {
-        pooler_.pool_finite_pairs(windows, survivors_.list(), survivors);
-      } else {
-        Lookahead nothing;
-        pooler_.pool(windows, block.windows, first, first + filters, nothing);
-      }
-      if (terms) counts.screened += responses, counts.recomputed += sparse ? survivors : responses;
-      surplus = std::min<int64_t>(surplus + (survivors <= max_share * responses ? 1 : -1), 8);
+      const int64_t in_float = pool_panel(product, block, windows, first, filters, ahead);
+      surplus = std::min<int64_t>(surplus + (in_float <= max_share * responses ? 1 : -1), 8);
     }
     policy_.report(product, surplus >= 0);
     return std::min(first, end);
   }
 
-  void find_survivors(const Block& block, int32_t slot, const PanelTerms& terms, int64_t first,
-                      int64_t filters) {
+  // Returns how many responses it computed in float.
+  int64_t pool_panel(int product, const Block& block, const Window<float>* windows, int64_t first,
+                     int filters, Lookahead& ahead) {
+    const ScreenKernels& kernels = policy_.kernels(product);
+    const int64_t responses = block.windows * filters;
+    if (const PanelTerms* terms = filters_[product].terms(first)) {
+      const auto multiply = filters <= kStrip ? kernels.multiply_strip : kernels.multiply_panel;
+      multiply(rows_.words(), block.windows, words_in(depth_, kernels.bits),
+               filters_[product].words(first), terms->start, products_.data(), ahead);
+      survivors_.clear();
+      for (int lane = 0; lane < filters; lane += kStrip)
+        find_survivors(block, windows, *terms, first, lane, std::min(kStrip, filters - lane));
+      counts.screened += responses;
+      if (survivors_.count() < policy_.dense_share() * responses) {
+        pooler_.pool_finite_pairs(windows, survivors_.list(), survivors_.count());
+        const int64_t in_float =
+            survivors_.count() + has_incumbents(block) * block.pieces.size() * filters;
+        counts.recomputed += in_float;
+        return in_float;
+      }
+      counts.recomputed += responses;
+      if (has_incumbents(block)) maxima_.clear(block.pieces.size(), first, kScreenPanel);
+    }
+    Lookahead nothing;
+    pooler_.pool(windows, block.windows, first, first + filters, nothing);
+    return responses;
+  }
+
+  bool has_incumbents(const Block& block) const { return maxima_.top == 1 && block.skipped == 0; }
+
+  // For the strip of `filters` at `lane` of the panel at `first`.
+  [[gnu::noinline]] void find_survivors(const Block& block, const Window<float>* windows,
+                                        const PanelTerms& terms, int64_t first, int lane,
+                                        int filters) {
     // A shallow piece stays in the L1 cache while its pairs are computed. Otherwise a filter can,
     // if it meets all pieces in turn; but insertion among several places goes by piece.
     const bool by_piece = depth_ < kShallow || maxima_.top > 1;
-    survivors_.clear();
-    for (int lane = 0; lane < filters; lane += kStrip) {
-      const int strip = std::min<int64_t>(kStrip, filters - lane);
-      int32_t row = 0;
-      for (const Piece& piece : block.pieces) {
-        const int32_t count = block.windows_of(piece);
-        Thresholds thresholds(maxima_.top);
-        if (block.skipped > 0) start_from_maxima(slot, terms, first, lane, thresholds);
-        bound_responses(&products_[row * kScreenPanel], rows_.terms() + row, count, terms, lane,
-                        thresholds);
-        survivors_.mark(&products_[lane], row, row + count, thresholds);
-        row += count;
-        if (by_piece || row == block.windows) survivors_.collect(first + lane, strip);
+    const StripProducts strip(products_.data(), rows_.terms(), terms, lane);
+    const auto exact = [&](int64_t piece, int64_t place) {
+      StripBounds lower;
+      OX_UNROLL for (int v = 0; v < kStripVectors; ++v) {
+        const int own = lane + v * kLanes<float>;
+        const float* highest = maxima_.places(maxima_.slot_of(piece), first + own).values;
+        lower.vectors[v] =
+            rows_.lower_bounds(piece, load(highest + place * kLanes<float>), terms, first, own);
       }
-    }
-  }
-
-  // What earlier blocks of a long piece found is exact, and so halves the margin.
-  void start_from_maxima(int32_t slot, const PanelTerms& terms, int64_t first, int strip_lane,
-                         Thresholds& thresholds) const {
-    for (int v = 0; v < kStripVectors; ++v) {
-      const int lane = strip_lane + v * kLanes<float>;
-      const float* highest = maxima_.places(slot, first + lane).values;
-      for (int64_t place = 0; place < thresholds.top; ++place, highest += kLanes<float>)
-        thresholds.places[place][v] = rows_.lower_bound(load(highest), terms, first, lane);
+      return lower;
+    };
+    if (has_incumbents(block)) incumbents_.find(block, windows, strip, first + lane, filters);
+    for (int32_t p = 0, begin = 0, end; begin < block.windows; ++p, begin = end) {
+      end = begin + block.windows_of(block.pieces[p]);
+      if (has_incumbents(block)) {
+        survivors_.mark(strip, begin, end,
+                        rows_.is_centred(p) ? incumbents_.lower_bounds(p) : exact(p, 0));
+      } else {
+        Thresholds thresholds(maxima_.top);
+        for (int64_t place = 0; place < maxima_.top && block.skipped > 0; ++place)
+          thresholds.places[place] = exact(p, place);
+        strip.bound(begin, end, thresholds);
+        survivors_.mark(strip, begin, end, thresholds.last());
+      }
+      if (by_piece || end == block.windows) survivors_.collect(first + lane, filters);
     }
   }
 
   const int64_t depth_;
   ScreenPolicy policy_;
   Pooler<float>& pooler_;
-  const Maxima<float>& maxima_;
+  Maxima<float>& maxima_;
   std::vector<QuantisedFilters> filters_;  // for each product
 
   QuantisedRows rows_;
   Buffer<int32_t> products_;
+  Incumbents incumbents_;
   Survivors survivors_;
 };
 

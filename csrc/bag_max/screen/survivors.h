@@ -22,13 +22,12 @@ class Survivors {
   void clear() { marked_ = count_ = 0; }
   int64_t count() const { return count_; }
 
-  // Marks those of windows `begin .. end` with a strip, whose `uppers` are [windows, kScreenPanel].
-  void mark(const int32_t* uppers, int32_t begin, int32_t end, const Thresholds& thresholds) {
+  // Marks those of windows `begin .. end` with a strip.
+  void mark(const StripProducts& strip, int32_t begin, int32_t end, const StripBounds& threshold) {
     for (int32_t row = begin; row < end; row += kRun) {
       Run& run = runs_[pending_++];
       run.first = row;
-      mark_survivors(uppers + row * kScreenPanel, std::min(kRun, end - row), thresholds,
-                     run.windows);
+      strip.mark_survivors(row, std::min(row + kRun, end), threshold, run.windows);
     }
   }
 
@@ -41,7 +40,7 @@ class Survivors {
     for (int f = 0; f < filters; ++f) {
       for (const Run* run = runs_.data(); run < end; ++run) {
         const uint32_t windows = run->windows[f];
-        *listed = {{run->first, first + f}, windows};
+        *listed = {first + f, windows, run->first};
         listed += windows != 0;
         count += __builtin_popcount(windows);
       }
@@ -56,7 +55,7 @@ class Survivors {
     uint32_t unlisted = ~0u;
     for (Pair *pair = pairs_.data(), *end = pair + count_; pair < end; ++pair) {
       const uint32_t windows = marks->windows & unlisted, rest = windows & (windows - 1);
-      *pair = {marks->first.window + __builtin_ctz(windows), marks->first.filter};
+      *pair = {int32_t(marks->first) + __builtin_ctz(windows), marks->filter};
       unlisted = rest | -uint32_t{rest == 0};
       marks += rest == 0;
     }
@@ -71,8 +70,9 @@ class Survivors {
     uint32_t windows[kStrip];  // a bit for each
   };
   struct Marks {
-    Pair first;
+    int32_t filter;
     uint32_t windows;
+    int64_t first;  // wide, or the compiler would gather all three in a vector
   };
 
   Buffer<Run> runs_;
