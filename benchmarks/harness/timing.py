@@ -52,6 +52,4 @@ def time_by_turns(
 
 def time_side_by_side(calls: Mapping[str, Call], rounds: int = 9) -> dict[str, float]:
     """The median seconds of each call on the CPU, for calls that are trusted to end."""
-    for call in calls.values():
-        call()
     return time_by_turns(calls, rounds, host_seconds, lambda _, sample: sample())
