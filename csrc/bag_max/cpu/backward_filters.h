@@ -114,6 +114,14 @@ class FilterSums {
     const Real *scales = &scales_[slot * stride_], *zeros = zeros_.data();
     const Real** windows = &windows_[slot * stride_];
     const int64_t count = params_.windows_in(bag.length);
+    if (params_.bags.order && reader_.windows_are_rows() && count > 0) {
+      const WindowReader<Real> reader = reader_;  // no store can alias a copy
+      for (int64_t i = 0; i < winners; ++i) {
+        const Real* row = reader.row(bag, std::min<uint64_t>(indices[i], count - 1));
+        windows[i] = scales[i] != 0 ? row : zeros;
+      }
+      return;
+    }
     Matrix<Real> all = reader_.in_place(bag, 0, count);
     if (!all.data) {
       // Copies either the whole bag or each winner's window, whichever is less.

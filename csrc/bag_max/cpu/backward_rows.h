@@ -80,9 +80,10 @@ class WinnersByWindow {
     tile_ = tile.data, features_ = features;
   }
 
-  // Adds their terms to `count` of those rows from `first` on, whose sums lie `stride` apart.
+  // Adds their terms to `count` of those rows from `first` on, whose sums lie `stride` apart, in
+  // `order` if there is one.
   [[gnu::noinline]] void add_to(int64_t first, int64_t count, Real* sums, int64_t stride,
-                                bool from_zero) const {
+                                bool from_zero, const int64_t* order = nullptr) const {
     const uint32_t* starts = starts_.data() + first;
     const Entry* entries = entries_.data();
     const Real* tile = tile_;
@@ -91,7 +92,7 @@ class WinnersByWindow {
       const auto term_at = [=, shift = (first + r) * features](int64_t t) {
         return Term<Real>{entries[t].scale, tile + (shift + entries[t].offset)};
       };
-      return Sum{starts[r], starts[r + window], term_at, sums + r * stride};
+      return Sum{starts[r], starts[r + window], term_at, sums + (order ? order[r] : r) * stride};
     });
   }
 
@@ -157,14 +158,19 @@ class RowSums {
   void write_at_once(const Piece& piece) {
     sort_winners(piece, {0, params_.filters});
     const int64_t width = features_.size(), features = params_.bags.features;
+    if (convert_.is_identity()) {
+      const Bags& x = params_.bags;
+      const int64_t begin = piece.positions.begin;
+      const int64_t origin = !x.order                     ? begin
+                             : x.layout == Layout::Padded ? bags_[piece.bag].first_row
+                                                          : 0;
+      Real* to = static_cast<Real*>(params_.grad_x) + origin * features + features_.begin;
+      return winners_.add_to(0, piece.positions.size(), to, features, true,
+                             x.order ? x.order + begin : nullptr);
+    }
     // Half precision passes through a strip of sums that stays in the L1 cache.
-    const int64_t most =
-        convert_.is_identity() ? piece.positions.size() : ceil_div(kStripValues, width);
+    const int64_t most = ceil_div(kStripValues, width);
     for_each_run(piece.positions, most, [&](int64_t first, int64_t row, int64_t count) {
-      if (convert_.is_identity()) {
-        Real* to = static_cast<Real*>(params_.grad_x) + row * features + features_.begin;
-        return winners_.add_to(first, count, to, features, true);
-      }
       winners_.add_to(first, count, sums_.reserve(most * width), width, true);
       write_rows(sums_.data(), row, count);
     });

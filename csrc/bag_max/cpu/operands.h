@@ -74,8 +74,7 @@ struct Matrix {
 
 // A window of k contiguous rows is itself one row of k * d values, and the next starts d later, so
 // most windows are read in place. Those of another dtype or stride, or that reach past their bag
-// or across a jump in `order`,
-// are copied a block at a time.
+// or across a jump in `order`, are copied a block at a time.
 template <class Real>
 class WindowReader {
  public:
@@ -92,6 +91,14 @@ class WindowReader {
     if (!bags.order) return bag.first_element + row * bags.row_stride;
     const int64_t origin = bags.layout == Layout::Padded ? bag.first_element : 0;
     return origin + bags.order[bag.first_row + row] * bags.row_stride;
+  }
+
+  // Whether each window is one `row`, which can be read where it is in any order.
+  bool windows_are_rows() const {
+    return readable_ && problem_.window == 1 && problem_.padding == 0;
+  }
+  const Real* row(const Bag& bag, int64_t index) const {
+    return static_cast<const Real*>(problem_.bags.x) + row_offset(bag, index);
   }
 
   // Where the run of rows that follow one another in x, from `row` on, stops; by `end`.
@@ -121,13 +128,12 @@ class WindowReader {
     return {copy, bags.features};
   }
 
-  // Calls `take` with each of those windows. Single rows stay in place in any order.
+  // Calls `take` with each of those windows.
   template <class Take>
   void for_each(const Bag& bag, int64_t first, int64_t count, Real*& staging,
                 const Take& take) const {
-    if (readable_ && problem_.window == 1 && problem_.padding == 0) {
-      const Real* x = static_cast<const Real*>(problem_.bags.x);
-      for (int64_t row = first; row < first + count; ++row) take(x + row_offset(bag, row));
+    if (windows_are_rows()) {
+      for (int64_t i = first; i < first + count; ++i) take(row(bag, i));
     } else {
       const Matrix<Real> windows = read(bag, first, count, staging);
       for (int64_t i = 0; i < count; ++i) take(windows[i]);
@@ -139,16 +145,28 @@ class WindowReader {
     const Bags& bags = problem_.bags;
     const int64_t top = first - problem_.padding;
     const int64_t end = std::min(top + count - 1 + problem_.window, bag.length);
-    for (int64_t row = std::max<int64_t>(top, 0), stop; dense_rows_ && row < end; row = stop) {
+    const int64_t start = std::max<int64_t>(top, 0), row_bytes = bags.features * convert_.bytes;
+    if (!dense_rows_ || start >= end) return;
+    const auto address = [&](int64_t row) {
+      return reinterpret_cast<uintptr_t>(bags.x) + row_offset(bag, row) * convert_.bytes;
+    };
+    if (bags.order && row_bytes <= kNarrowBytes) {
+      // Narrow rows that lie close together are quicker to fetch with their holes than to list.
+      const Span all{address(start), address(end - 1) + row_bytes};
+      if (all.end - all.begin <= uint64_t(4 * (end - start) * row_bytes))
+        return spans.push_back(all);
+    }
+    for (int64_t row = start, stop; row < end; row = stop) {
       stop = dense_bags_ ? run_end(bag, row, end) : row + 1;
-      const uintptr_t begin =
-          reinterpret_cast<uintptr_t>(bags.x) + row_offset(bag, row) * convert_.bytes;
+      const uintptr_t begin = address(row);
       if (spans.empty() || spans.back().end != begin) spans.push_back({begin, begin});
-      spans.back().end += (stop - row) * bags.features * convert_.bytes;
+      spans.back().end += (stop - row) * row_bytes;
     }
   }
 
  private:
+  static constexpr int64_t kNarrowBytes = 2 * kCacheLine;
+
   void copy_rows(const Bag& bag, int64_t begin, int64_t end, Real* to) const {
     const Bags& bags = problem_.bags;
     const int64_t inside_begin = std::clamp<int64_t>(0, begin, end);
