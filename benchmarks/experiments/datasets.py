@@ -142,13 +142,19 @@ def graded_table(name: str, size: int | None = None) -> Examples:
     return _examples(x.astype(np.float32), grades).sample(size)
 
 
-def graded_patches(name: str, size: int | None = None) -> Examples:
+def graded_patches(name: str, size: int | None = None, stage: int = 3) -> Examples:
     """The "coffee" or "knee" photos, as the bags that `freeze_backbone` makes of them."""
     photos = coffee_photos(size) if name == "coffee" else knee_photos(size)
     bags = pretrained.cached(
-        f"{name}-stage3-{len(photos)}", lambda: pretrained.default_patches(photos.x, 3)
+        f"{name}-stage{stage}-{len(photos)}", lambda: pretrained.default_patches(photos.x, stage)
     )
     return replace(photos, x=np.fromiter(bags, dtype=object))
+
+
+def coffee_patches(size: int | None = None, stage: int = 3) -> Examples:
+    """Diseased leaves against healthy ones, as the bags that `ConvMPT` makes of the photos."""
+    leaves = graded_patches("coffee", size, stage)
+    return replace(leaves, y=(leaves.y > 0).astype(int))
 
 
 def spambase(size: int | None = None) -> Examples:

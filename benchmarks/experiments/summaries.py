@@ -88,6 +88,32 @@ def _bag_ablation(frame: pd.DataFrame) -> pd.DataFrame:
     return _summarise(frame, ["set", "change"], figures)
 
 
+def _photo_settings(frame: pd.DataFrame) -> pd.DataFrame:
+    table = frame.pivot_table(
+        "pos_at_top", ["set", "method", "setting"], "stage", _spread, "–", sort=False
+    )
+    return table.sort_index(axis=1).add_prefix("stage ")
+
+
+def _detection(frame: pd.DataFrame) -> pd.DataFrame:
+    names = {"tpr_at_1": "TPR at 1%", "tpr_at_5": "TPR at 5%", "untouched.tpr_at_1": "folds 2–4"}
+    runs = frame.rename(columns=names).groupby(["method", "stage", "setting"], sort=False)
+    return (
+        runs[[*names.values()]]
+        .agg(_spread)
+        .assign(
+            auc=runs["auc"].agg(_spread, decimals=4),
+            seeds=runs.size(),
+            **{"CPU seconds": runs["seconds"].mean().round().astype(int)},
+        )
+    )
+
+
+def _top_pooling(frame: pd.DataFrame) -> pd.DataFrame:
+    frame["Pos@Top − logistic loss's"] = _minus(frame, "pos_at_top", "logistic loss", ["fold"])
+    return _summarise(frame, ["method"], ["pos_at_top", "Pos@Top − logistic loss's", "auc"])
+
+
 def _shared_filters(frame: pd.DataFrame) -> pd.DataFrame:
     table = _summarise(frame, ["set", "method"], ["pos_at_top", "auc"])
     # A process's first cell also pays for imports.
@@ -117,6 +143,9 @@ _SUMMARIES: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
     "bag_folds": _bag_folds,
     "bag_splits": _bag_splits,
     "bag_ablation": _bag_ablation,
+    "photo_settings": _photo_settings,
+    "detection": _detection,
+    "top_pooling": _top_pooling,
     "shared_filters": _shared_filters,
     "spambase": _spambase,
     "training_speed": _training_speed,

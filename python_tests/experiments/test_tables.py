@@ -11,6 +11,9 @@ NEEDS = {
     "photos": ["timm"],
     "step_time": ["timm"],
     "bag_folds": ["timm", "libauc"],
+    "photo_settings": ["timm"],
+    "detection": ["timm"],
+    "top_pooling": ["timm"],
     "bag_splits": ["tokenizers", "libauc"],
 }
 SHARES = ["accuracy", "pos_at_top", "auc"]

@@ -87,6 +87,52 @@ class BagNetwork:
         return self._scores([self._scale(bag) for bag in bags]).numpy()
 
 
+class AttentionNetwork:
+    """ABMIL (Ilse, Tomczak and Welling, 2018) with gated attention, for two classes.
+
+    The bags must have one length.
+    """
+
+    def __init__(
+        self,
+        bags: Sequence[np.ndarray],
+        labels: np.ndarray,
+        *,
+        epochs: int,
+        lr: float,
+        weight_decay: float = 0.1,
+        batch_size: int = 16,
+    ) -> None:
+        rows = np.stack(bags)
+        self._scale = Scale(rows.reshape(-1, rows.shape[2]))
+        self._layers = nn.ModuleList(
+            [
+                nn.Linear(rows.shape[2], 128),
+                nn.Linear(128, 128),
+                nn.Linear(64, 1),
+                nn.Linear(128, 1),
+            ]
+        )
+        scaled, batch_loss = self._scale(rows), logistic_loss(one_against_rest(labels))
+        descend(
+            self._layers,
+            lambda batch: batch_loss(self._scores(scaled[batch]), batch),
+            len(bags),
+            Schedule(epochs, math.ceil(len(bags) / batch_size), batch_size, lr, weight_decay),
+        )
+
+    def _scores(self, x: Tensor) -> Tensor:
+        embed, hide, attend, score = self._layers
+        embedded = embed(x).relu()
+        hidden, gate = hide(embedded).chunk(2, dim=2)
+        attention = attend(hidden.tanh() * gate.sigmoid()).softmax(1)
+        return score((attention.mT @ embedded)[:, 0])
+
+    @torch.no_grad()
+    def decision_function(self, bags: Sequence[np.ndarray]) -> np.ndarray:
+        return torch.cat([self._scores(self._scale(bag)[None]) for bag in bags]).numpy()
+
+
 class PooledLinear:
     """One of the scorers of `linear` on each bag's mean row."""
 

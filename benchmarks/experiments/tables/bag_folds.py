@@ -33,7 +33,7 @@ TINY = FULL | {
 }
 
 
-def _measure(
+def measure(
     fit: Callable, candidates: list[Settings], train: Examples, test: Examples
 ) -> dict[str, Any]:
     chosen, merits = choose(fit, candidates, ranking.merit, train)
@@ -50,5 +50,5 @@ def cells(protocol: Protocol) -> Iterator[Cell]:
                 fold_fit = partial(fit, seed=fold, **shape)
                 yield Cell(
                     {"set": name, "method": method, "fold": fold},
-                    partial(_measure, fold_fit, protocol["candidates"][family], train, test),
+                    partial(measure, fold_fit, protocol["candidates"][family], train, test),
                 )

@@ -40,7 +40,7 @@ from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.packing import common_scale
 from ordinal_ext.training.patches import PatchEncoder, Patches
 
-PHOTO_POOL_TOP = 8
+PHOTO_POOL_TOP = 16
 
 
 class Verdicts(NamedTuple):
