@@ -10,6 +10,9 @@ import torch
 from benchmarks.experiments import results
 
 TABLES = [
+    "small_tables",
+    "frozen",
+    "knees",
     "grades",
     "ablation",
     "training_size",

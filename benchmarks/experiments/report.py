@@ -16,7 +16,8 @@ def with_current_tables(page: str, folder: Path) -> str:
     """`page`, with the text between `<!-- table: NAME -->` and `<!-- end -->` made anew."""
 
     def block(match: re.Match[str]) -> str:
-        table = summaries.markdown(match[1], Results.read(folder / f"{match[1]}.json"))
+        source = match[1].partition("__")[0]  # "results__view" is a second view of the results.
+        table = summaries.markdown(match[1], Results.read(folder / f"{source}.json"))
         return f"<!-- table: {match[1]} -->\n{table}\n<!-- end -->"
 
     return _BLOCK.sub(block, page)

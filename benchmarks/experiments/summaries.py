@@ -1,7 +1,9 @@
 """Each table's results as Markdown. A spread is a standard deviation over folds or seeds."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.experiments.results import Results
@@ -11,6 +13,10 @@ _TITLES = {
     "mae": "MAE",
     "macro_mae": "Macro MAE",
     "kappa": "Kappa",
+    "rps": "RPS",
+    "ece": "ECE",
+    "gap": "Confidence − accuracy",
+    "by kappa.kappa": "Kappa, by its cuts",
     "spearman": "Rank score's ρ",
     "pos_at_top": "Pos@Top",
     "auc": "AUC",
@@ -36,6 +42,33 @@ def _minus(frame: pd.DataFrame, figure: str, method: str, on: list[str]) -> pd.S
     """Each cell's figure minus that of `method` on the same rows."""
     other = frame[figure].where(frame["method"] == method)
     return frame[figure] - other.groupby([frame[column] for column in on]).transform("max")
+
+
+def _small_tables(frame: pd.DataFrame) -> pd.DataFrame:
+    means = frame.groupby(["set", "method"], sort=False).mean(numeric_only=True)
+    errors, seconds = (means[name].unstack(sort=False) for name in ("mae", "fit_seconds"))
+    better = errors.drop(columns=["CNNPOR", "CNNPOR, plain"]).min(axis=1)
+    ratios = {
+        "MAE / better baseline's": errors["CNNPOR"] / better,
+        "plain's MAE / the same": errors["CNNPOR, plain"] / better,
+        "time / plain's": seconds["CNNPOR"] / seconds["CNNPOR, plain"],
+    }
+    table = errors.add_prefix("MAE, ").assign(**ratios)
+    table.loc["geometric mean"] = np.exp(np.log(table[list(ratios)]).mean())
+    return table.map("{:.3f}".format, na_action="ignore").fillna("")
+
+
+def _calibration(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame[frame["method"].str.startswith("CNNPOR")]
+    table = frame.pivot_table(["accuracy", "rps", "gap"], "set", "method", sort=False)
+    names = table.columns.unique(0)
+    pairs = {name: table[name].map("{:.3f}".format).agg(" / ".join, axis=1) for name in names}
+    return pd.DataFrame({"rows": frame.groupby("set", sort=False)["size"].first(), **pairs})
+
+
+def _probable_grades(frame: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    figures = ["accuracy", "mae", "kappa", "by kappa.kappa", "rps", "gap"]
+    return _summarise(frame, by, figures).replace(r"^nan.*", "", regex=True)
 
 
 def _grades(frame: pd.DataFrame) -> pd.DataFrame:
@@ -135,6 +168,10 @@ def _training_speed(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 _SUMMARIES: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
+    "small_tables": _small_tables,
+    "small_tables__calibration": _calibration,
+    "frozen": partial(_probable_grades, by=["set", "method"]),
+    "knees": partial(_probable_grades, by=["method"]),
     "grades": _grades,
     "ablation": _ablation,
     "training_size": _training_size,

@@ -7,6 +7,8 @@ from benchmarks.experiments import plots, results, summaries
 from benchmarks.experiments.__main__ import TABLES, main
 
 NEEDS = {
+    "frozen": ["timm"],
+    "knees": ["timm"],
     "grades": ["timm", "coral_pytorch"],
     "photos": ["timm"],
     "step_time": ["timm"],

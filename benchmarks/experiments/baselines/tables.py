@@ -42,4 +42,12 @@ class OrdinalLogistic:
 
 def boosted_trees(x: np.ndarray, y: np.ndarray, seed: int = 0) -> HistGradientBoostingClassifier:
     """scikit-learn's, stopped early on a tenth of the rows."""
-    return HistGradientBoostingClassifier(early_stopping=True, random_state=seed).fit(x, y)
+    rows = np.arange(len(y)).repeat(1 + (np.bincount(y)[y] == 1))  # Its split needs two of a grade.
+    trees = HistGradientBoostingClassifier(early_stopping=True, random_state=seed)
+    return trees.fit(x[rows], y[rows])
+
+
+BASELINES = {
+    "ordinal logistic": lambda x, y, seed: OrdinalLogistic(x, y),
+    "boosted trees": boosted_trees,
+}
