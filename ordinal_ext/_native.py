@@ -28,7 +28,7 @@ __all__ = [
 __version__ = "0.1.0"
 
 _ISAS = ("baseline", "avx2", "avx512")  # in the order of the C++ enum
-_SCREEN_PRODUCTS = ("off", "best", "int16", "portable-int8")  # likewise
+_SCREEN_PRODUCTS = ("off", "best", "without-amx", "int16", "portable-int8")  # likewise
 
 
 def available_isas() -> tuple[str, ...]:

@@ -6,7 +6,7 @@
 namespace ordinal_ext::bag_max {
 
 // Which integer product screens. Tests name one; `Best` is none where there is no fast one.
-enum class ScreenProduct { Off, Best, Int16, PortableInt8 };
+enum class ScreenProduct { Off, Best, BestWithoutAmx, Int16, PortableInt8 };
 
 // Both count responses: those that were bounded, and those of them computed again in float.
 struct ScreenCounts {

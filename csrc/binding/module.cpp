@@ -13,6 +13,7 @@ PYBIND11_MODULE(_C, module) {
   using namespace ordinal_ext;
   module.def("best_isa", [] { return int(best_isa()); });
   module.def("has_vnni", has_vnni);
+  module.def("has_amx", has_amx);
   module.def("active_isa", [] { return int(active_isa()); });
   module.def("cap_isa", [](int cap) { cap_isa(Isa(cap)); });
   module.def("set_screening",

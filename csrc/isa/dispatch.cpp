@@ -3,6 +3,12 @@
 #include <algorithm>
 #include <atomic>
 
+#if defined(OX_COMPILES_AMX)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #if defined(__x86_64__)
 #define OX_CPU_HAS(feature) (__builtin_cpu_init(), __builtin_cpu_supports(feature))
 #else
@@ -19,6 +25,22 @@ Isa best_isa() {
 }
 
 bool has_vnni() { return OX_CPU_HAS("avx512vnni"); }
+
+bool has_amx() {
+#if defined(OX_COMPILES_AMX)
+  static const bool granted = [] {
+    constexpr unsigned kTilesAndInt8 = 3u << 24;
+    constexpr int kRequestPermission = 0x1023, kTileData = 18;
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
+           (edx & kTilesAndInt8) == kTilesAndInt8 &&
+           syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  }();
+  return granted;
+#else
+  return false;
+#endif
+}
 
 static std::atomic<Isa> active{best_isa()};
 

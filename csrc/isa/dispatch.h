@@ -4,6 +4,11 @@
 #define OX_AVX2 "avx2,fma"
 #define OX_AVX512 "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"
 
+// Older compilers come with assemblers that do not know AMX.
+#if defined(__x86_64__) && defined(__linux__) && __has_include(<amxint8intrin.h>)
+#define OX_COMPILES_AMX
+#endif
+
 // Declares a function that a `*.isa.cpp` file defines, in the namespace OX_ISA within this one.
 #define OX_PER_ISA(...) \
   namespace baseline {  \
@@ -33,6 +38,8 @@ enum class Isa { Baseline, Avx2, Avx512 };
 
 Isa best_isa();
 bool has_vnni();
+// The first call asks Linux to let this process use the tile registers.
+bool has_amx();
 
 Isa active_isa();
 // Uses `cap`, or the best there is if that is lower.

@@ -265,5 +265,7 @@ int main(int argc, char** argv) {
   require(counts.recomputed < counts.screened / 4, "screening pruned too little", seeds);
   const char* names[] = {"baseline", "avx2", "avx512"};
   std::printf("bag_max: %d random problems are right, up to %s%s\n", seeds, names[int(best_isa())],
-              has_vnni() ? " with VNNI" : "");
+              has_amx()    ? " with AMX"
+              : has_vnni() ? " with VNNI"
+                           : "");
 }

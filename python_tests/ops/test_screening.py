@@ -28,10 +28,12 @@ def has_both_products(isa):
     return isa == "avx2" or (isa == "avx512" and _native._C.has_vnni())
 
 
-@pytest.fixture(params=["best", "int16", "portable-int8"])
+@pytest.fixture(params=["best", "without-amx", "int16", "portable-int8"])
 def product(request, backend):
     if request.param == "best" and not has_both_products(backend.name):
         pytest.skip("the shares of pruning below need a quick product of each width")
+    if request.param == "without-amx" and not (backend.name == "avx512" and _native._C.has_amx()):
+        pytest.skip("this is the best product")
     yield request.param
     _native.use_screening("best")
 
@@ -220,7 +222,7 @@ def at_the_bound(product, rounded):
 
 @pytest.mark.parametrize("rounded", ["rows", "filter"])
 def test_a_winner_at_the_edge_of_the_bound_survives(product, rounded):
-    if product == "best":
+    if product in ("best", "without-amx"):
         pytest.skip("the input is made for one known product")
     x, weight = at_the_bound(product, rounded)
     outcome = screened_exactly(product, x, weight)

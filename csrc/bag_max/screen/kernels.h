@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "bag_max/screen/amx.h"
 #include "bag_max/screen/bounds.h"
 #include "bag_max/screening.h"
 
@@ -11,7 +12,8 @@ namespace ordinal_ext::bag_max::OX_ISA {
 
 // All that screening knows of a product.
 struct ScreenKernels {
-  int bits, unroll;
+  int bits;
+  int step;     // the rows times the words that `multiply` takes between steps of a lookahead
   float cost;   // of a response, where a float tile's is 1
   float error;  // the typical bound, as a share of the product of the two norms
   decltype(&quantise_rows<PortableInt16>) quantise_rows;
@@ -22,7 +24,7 @@ struct ScreenKernels {
 template <class Product>
 constexpr ScreenKernels kernels_of(float cost, float error, bool measures_rows = true) {
   ScreenKernels kernels{Product::kBits,
-                        Product::kUnroll,
+                        kTileRows * Product::kUnroll,
                         cost,
                         error,
                         quantise_rows<Product>,
@@ -35,6 +37,16 @@ constexpr ScreenKernels kernels_of(float cost, float error, bool measures_rows =
   }
   return kernels;
 }
+
+#if defined(OX_TARGET_AVX512) && defined(OX_COMPILES_AMX)
+inline ScreenKernels amx_kernels(float cost, float error, bool measures_rows) {
+  ScreenKernels kernels = kernels_of<AmxInt8>(cost, error, measures_rows);
+  kernels.step = amx::kSide * amx::kSide;
+  kernels.multiply_panel = amx::multiply<kTileVectors>;
+  kernels.multiply_strip = amx::multiply<kStripVectors>;
+  return kernels;
+}
+#endif
 
 // With few filters, quantising the rows outweighs their products. With shallow rows, so does the
 // handling of a pair its multiplications.
@@ -51,8 +63,12 @@ inline std::vector<ScreenKernels> screen_kernels(ScreenProduct product, int64_t 
   if (product == ScreenProduct::PortableInt8)
     return {kernels_of<PortableInt8>(0.25f, kError8, measures), kInt16};
 #if defined(OX_TARGET_AVX512)
-  if (has_vnni())
-    return {kernels_of<VnniInt8>(0.25f, kError8, measures), kernels_of<VnniInt16>(0.5f, kError16)};
+  constexpr ScreenKernels kVnni16 = kernels_of<VnniInt16>(0.5f, kError16);
+#if defined(OX_COMPILES_AMX)
+  if (product == ScreenProduct::Best && has_amx())
+    return {amx_kernels(0.08f, kError8, measures), kVnni16};
+#endif
+  if (has_vnni()) return {kernels_of<VnniInt8>(0.25f, kError8, measures), kVnni16};
   // A multiply and an add take the same two ports here, so 16 bits would save nothing.
   return {kernels_of<ShortSumInt8>(0.6f, 2 * kError8, measures)};
 #elif defined(OX_TARGET_AVX2)

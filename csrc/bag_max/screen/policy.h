@@ -23,7 +23,7 @@ class ScreenPolicy {
         windows_(double(plan.windows) / problem.groups),
         longest_(plan.longest),
         pair_cost_(kPairCost + kPairOverhead / std::max<int64_t>(depth_, 1)),
-        insists_(product != ScreenProduct::Best) {
+        insists_(product > ScreenProduct::BestWithoutAmx) {
     if (depth_ < kDeep || depth_ > kMaxScreenDepth || plan.few_windows) return;
     for (const ScreenKernels& kernels : screen_kernels(product, filters_, depth_))
       products_.push_back({kernels});

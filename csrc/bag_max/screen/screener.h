@@ -23,7 +23,7 @@ class Screener {
         pooler_(pooler),
         maxima_(maxima),
         rows_(plan, pooler, depth_),
-        products_(plan.block_windows * kScreenPanel),
+        products_(round_up(plan.block_windows, Batch::kSize) * kScreenPanel),
         incumbents_(plan, pooler, maxima, depth_),
         survivors_(plan.block_windows, plan.block_pieces) {
     for (int product = 0; product < policy.products(); ++product)
@@ -53,13 +53,15 @@ class Screener {
   ScreenCounts counts;
 
  private:
+  static constexpr float kBriefCost = 0.2f;
+
   // Also spreads the lookahead over the block's work. Fetching slows quantising down, so that takes
   // a share only where the products are too brief for all of it.
   bool quantise_rows(const ScreenKernels& kernels, const Block& block, const Window<float>* windows,
                      int64_t filters, Lookahead& ahead) {
     const int64_t width = words_in(depth_, kernels.bits), panels = ceil_div(filters, kScreenPanel);
-    const int64_t steps = panels * ceil_div(block.windows, kTileRows) * width / kernels.unroll;
-    const bool brief = filters <= kFewFilters;
+    const int64_t steps = panels * round_up(block.windows, kTileRows) * width / kernels.step;
+    const bool brief = filters <= kFewFilters || kernels.cost < kBriefCost;
     ahead.spread_over(steps + (brief ? quantising_steps(block.windows, width) : 0));
     Lookahead nothing;
     return rows_.quantise(kernels, block, windows, brief ? ahead : nothing);
