@@ -19,8 +19,6 @@ FULL = {
         ("ABMIL", 3, {"lr": 0.003, "epochs": 16}, 3),
         ("logistic regression", 3, {"C": 1}, 1),
         ("ConvMPT", 3, {"pool_top": 1}, 1),
-        ("ConvMPT", 2, {"pool_top": 4}, 1),
-        ("ABMIL", 2, {"lr": 0.01, "epochs": 16}, 1),
     ],
 }
 TINY = {
