@@ -70,8 +70,7 @@ build: $(VENV)/.installed
 		{ $(BIN)/python setup.py -q build_ext --inplace && touch build/.built; }
 
 bench: build
-	$(BIN)/python -m benchmarks.bag_max_conv
-	$(BIN)/python -m benchmarks.adjacent_rank_hinge
+	$(BIN)/python -m benchmarks.suite --results build/results
 
 clean:
 	rm -rf build dist ordinal_ext/*.so

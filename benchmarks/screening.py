@@ -1,7 +1,7 @@
 """The forward pass of `bag_max_conv` against the bare float32 matrix product that it contains.
 
-It also times the op with screening off, and on the retrieval shapes `maxsim-cpu`, if the `bench`
-group is installed. The `real-*` inputs need `[vision]` and the Caltech photos.
+It also times the op with screening off and without AMX, and on the retrieval shapes `maxsim-cpu`,
+if the `bench` group is installed. The `real-*` inputs need `[vision]` and the Caltech photos.
 """
 
 import argparse
@@ -82,6 +82,7 @@ def build(name: str, options: argparse.Namespace) -> harness.Case:
         return ox.bag_max_conv(x, weight, lengths=lengths, return_indices=True)
 
     products, yardsticks = bare_products(x, weight), {"screening off": partial(pool, "off")}
+    yardsticks["without AMX"] = partial(pool, "without-amx")
     plain = pool("off")
     maxima = [bag.amax(0) for bag in products["bare torch.mm"]().split(lengths.tolist())]
     harness.check_close(plain[0], torch.stack(maxima), 1e-5)

@@ -91,7 +91,7 @@ def main() -> None:
             runs = [multiple(PROBLEMS[name], size, seed, options.rounds) for seed in seeds]
             seconds, ratio = (max(column) for column in zip(*runs, strict=True))
             print(f"{name:16}{seconds * 1e3:18.1f}{ratio:8.0f}", flush=True)
-            cases.append({"size": size, "problem": name, "ms": seconds * 1e3, "multiple": ratio})
+            cases.append({"group": size, "case": name, "ms": seconds * 1e3, "multiple": ratio})
     if options.json:
         results = {"benchmark": "top_push", "machine": harness.machine(), "cases": cases}
         options.json.write_text(json.dumps(results, indent=1) + "\n")

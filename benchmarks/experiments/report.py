@@ -1,26 +1,21 @@
 """Rebuilds the tables and plots of the experiments' pages from the stored results."""
 
-import re
 from pathlib import Path
 
+from benchmarks import blocks
 from benchmarks.experiments import plots, summaries
 from benchmarks.experiments.results import Results
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = [DOCS / "experiments-cnnpor.md", DOCS / "experiments-convmpt.md"]
 
-_BLOCK = re.compile(r"<!-- table: (\w+) -->.*?<!-- end -->", re.DOTALL)
-
 
 def with_current_tables(page: str, folder: Path) -> str:
-    """`page`, with the text between `<!-- table: NAME -->` and `<!-- end -->` made anew."""
+    def render(name: str) -> str:
+        source = name.partition("__")[0]  # "results__view" is a second view of the results.
+        return summaries.markdown(name, Results.read(folder / f"{source}.json"))
 
-    def block(match: re.Match[str]) -> str:
-        source = match[1].partition("__")[0]  # "results__view" is a second view of the results.
-        table = summaries.markdown(match[1], Results.read(folder / f"{source}.json"))
-        return f"<!-- table: {match[1]} -->\n{table}\n<!-- end -->"
-
-    return _BLOCK.sub(block, page)
+    return blocks.fill(page, render)
 
 
 def update(folder: Path) -> None:

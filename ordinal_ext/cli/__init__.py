@@ -21,7 +21,7 @@ __all__ = ["main"]
 
 _BAD_INPUT = 2
 _TRAIN_EXTRA = {"sklearn", "pandas", "PIL", "safetensors", "matplotlib", "tqdm"}
-_TRAIN_EXTRA |= {"charset_normalizer", "clevercsv"}
+_TRAIN_EXTRA |= {"scipy", "charset_normalizer", "clevercsv", "tifffile", "imagecodecs"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

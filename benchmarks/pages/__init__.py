@@ -1,0 +1,1 @@
+"""The speed figures of the README and the docs, made from benchmarks/results/."""
