@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.pages.stored import ISAS, on_each_isa, slowest_pos_at_top, times
 
 Bars = dict[str, list[float]]  # for each label, a ratio on each instruction set
+_COLOURS = "#1f5fa8", "#9cc0e6"
 
 
 def panels() -> dict[str, Bars]:
@@ -28,14 +29,16 @@ def panels() -> dict[str, Bars]:
 
 def draw(path: Path) -> None:
     """The file also holds its figures as text, so that a test can tell if it is out of date."""
-    shown = panels()
+    shown, height = panels(), 0.8 / len(ISAS)
     figure = Figure(figsize=(9.6, 2.7), layout="constrained")
     row = figure.subplots(1, len(shown), sharex=True)
     for axes, (op, bars) in zip(row, shown.items(), strict=True):
-        for at, (isa, colour) in enumerate(zip(ISAS.values(), ("#1f5fa8", "#9cc0e6"), strict=True)):
-            places = [place + 0.4 * at - 0.2 for place in range(len(bars))]
-            ratios = [both[at] for both in bars.values()]
-            drawn = axes.barh(places, ratios, height=0.38, color=colour, label=isa)
+        for at, isa in enumerate(ISAS.values()):
+            places = [place + height * (at + 0.5) - 0.4 for place in range(len(bars))]
+            ratios = [each[at] for each in bars.values()]
+            drawn = axes.barh(
+                places, ratios, 0.9 * height, color=_COLOURS[at], label=f"ordinal-ext, {isa}"
+            )
             axes.bar_label(drawn, list(map(times, ratios)), padding=2, fontsize="small")
         axes.axvline(1, color="#d9822b", linewidth=1.2, label="PyTorch")
         axes.set_yticks(range(len(bars)), bars)

@@ -7,14 +7,19 @@ from typing import Any
 from benchmarks.harness import OURS
 from benchmarks.suite import RESULTS
 
-ISAS = {"avx512": "AVX-512", "avx2": "AVX2"}
+# The widest instruction set of the machine that was measured, and then any that it was held to.
+ISAS = {
+    isa: title
+    for isa, title in (("avx512", "AVX-512"), ("avx2", "AVX2"))
+    if (RESULTS / isa).is_dir()
+}
 
 
 class Stored:
     """Its methods take a case, and a group too if the run has several."""
 
-    def __init__(self, name: str, isa: str = "avx512") -> None:
-        results = json.loads((RESULTS / isa / f"{name}.json").read_text())
+    def __init__(self, name: str, isa: str | None = None) -> None:
+        results = json.loads((RESULTS / (isa or next(iter(ISAS))) / f"{name}.json").read_text())
         self.machine = results["machine"]
         self._cases = {(case["group"], case["case"]): case for case in results["cases"]}
         self.groups = list(dict.fromkeys(group for group, _ in self._cases))

@@ -34,9 +34,9 @@ def _shape(name: str, note: str = "") -> list[str]:
     return [name + note, f"{shape.bags:,}", rows, f"{shape.features:,}", filters]
 
 
-def _on_both(runs: list[Stored], ratio: Callable[[Stored], float]) -> str:
-    best, capped = (times(ratio(run)) for run in runs)
-    return f"**{best}** ({capped})"
+def _ratios(runs: list[Stored], ratio: Callable[[Stored], float]) -> str:
+    best, *capped = (times(ratio(run)) for run in runs)
+    return " ".join([f"**{best}**", *map("({})".format, capped)])
 
 
 def _by_size(
@@ -46,7 +46,7 @@ def _by_size(
     return _table(
         [title, *(f"{int(size):,} rows" for size in sizes)],
         (
-            [label, *(_on_both(runs, lambda run, s=size, r=ratio: r(run, s)) for size in sizes)]
+            [label, *(_ratios(runs, lambda run, s=size, r=ratio: r(run, s)) for size in sizes)]
             for label, runs, ratio in rows
         ),
     )
@@ -65,10 +65,10 @@ def headline() -> str:
 def readme_bags() -> str:
     runs = on_each_isa("bags")
     rows = [
-        [*_shape(name, f": {_MEANINGS[name]}"), _on_both(runs, lambda run, n=name: run.ratio(n))]
+        [*_shape(name, f": {_MEANINGS[name]}"), _ratios(runs, lambda run, n=name: run.ratio(n))]
         for name in MAIN
     ]
-    mean = ["geometric mean", "", "", "", "", _on_both(runs, Stored.mean)]
+    mean = ["geometric mean", "", "", "", "", _ratios(runs, Stored.mean)]
     return _table([*_SHAPE_TITLES, "`bag_max_conv`"], [*rows, mean])
 
 
@@ -111,7 +111,7 @@ def _against_the_fastest(name: str) -> str:
         record = runs[0].record(shape)
         peer = record["fastest_peer"]
         peaks = ", ".join(f"{record['contenders'][who]['peak_mb']:,.0f}" for who in (OURS, peer))
-        ratios = _on_both(runs, lambda run: run.ratio(shape))
+        ratios = _ratios(runs, lambda run: run.ratio(shape))
         return [*_shape(shape), _ms(runs[0].ms(shape)), ratios, peer, peaks]
 
     titles = [*_SHAPE_TITLES, "ms", "Ratio", "Fastest peer", "Peak MB: ours, its"]
@@ -120,12 +120,12 @@ def _against_the_fastest(name: str) -> str:
 
 def bag_variants() -> str:
     halves, weight = on_each_isa("bags_bfloat16"), Stored("bags_weight")
-    in_halves = [_on_both(halves, lambda run, s=shape: run.ratio(s)) for shape in MAIN]
+    in_halves = [_ratios(halves, lambda run, s=shape: run.ratio(s)) for shape in MAIN]
     weight_alone = [*map(weight.ratio, MAIN), weight.mean()]
     return _table(
         ["", *MAIN, "Geometric mean"],
         [
-            ["bfloat16", *in_halves, _on_both(halves, Stored.mean)],
+            ["bfloat16", *in_halves, _ratios(halves, Stored.mean)],
             ["no gradient for `x`", *(f"**{times(ratio)}**" for ratio in weight_alone)],
         ],
     )
@@ -184,14 +184,12 @@ def losses() -> str:
 def forward() -> str:
     def row(runs: list[Stored], case: str) -> list[str]:
         peers = "bare torch.mm", "bare oneDNN product", "screening off"
-        ratios = (_on_both(runs, lambda run, p=peer: run.ratio(case, against=p)) for peer in peers)
-        best, capped = (f"{run.record(case)['share_in_float']['best']:.1%}" for run in runs)
-        from_amx = times(runs[0].ratio(case, against="without AMX"))
-        return [case, *ratios, from_amx, f"{best} ({capped})"]
+        ratios = (_ratios(runs, lambda run, p=peer: run.ratio(case, against=p)) for peer in peers)
+        return [case, *ratios, f"{runs[0].record(case)['share_in_float']['best']:.1%}"]
 
     both = on_each_isa("forward"), on_each_isa("forward_real")
     rows = (row(runs, case) for runs in both for case in runs[0].cases())
-    titles = ["Input", "`torch.mm`", "oneDNN", "Screening off", "Without AMX", "In float"]
+    titles = ["Input", "`torch.mm`", "oneDNN", "Screening off", "In float"]
     return _table(titles, rows)
 
 

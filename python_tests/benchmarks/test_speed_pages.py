@@ -9,6 +9,7 @@ from PIL import Image
 from benchmarks import blocks, suite
 from benchmarks.pages import picture, tables
 from benchmarks.pages.__main__ import PAGES, PICTURE, with_current_tables
+from benchmarks.pages.stored import ISAS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,8 +31,11 @@ def test_the_picture_is_current():
 
 def test_every_stored_result_is_one_that_the_suite_makes_anew():
     stored = {(path.parent.name, path.stem) for path in suite.RESULTS.glob("avx*/*")}
-    capped = {("avx2", name) for name, run in suite.RUNS.items() if run.also_capped}
-    assert stored == {("avx512", name) for name in suite.RUNS} | capped
+    widest, *narrower = ISAS
+    capped = {
+        (isa, name) for isa in narrower for name, run in suite.RUNS.items() if run.also_capped
+    }
+    assert stored == {(widest, name) for name in suite.RUNS} | capped
 
 
 def test_a_run_that_fails_leaves_the_stored_results(tmp_path):
