@@ -13,6 +13,7 @@ from benchmarks.bag_compositions import compositions
 from benchmarks.experiments import ranking
 from benchmarks.experiments.datasets import Examples
 from benchmarks.experiments.results import Cell, Protocol
+from ordinal_ext.training.convmpt.network import BagNetwork
 from ordinal_ext.training.convmpt.pooling import Pooled, PooledBags
 
 FULL = {
@@ -25,16 +26,14 @@ TINY = {"size": 60, "rounds": 2, "repeats": 1, "windows": [("digits", 3)]}
 
 
 class _Composed:
-    """Stands in for `bag_max_conv`, and keeps the time spent on masks and padded copies apart."""
+    """Pools without `bag_max_conv`, and keeps the time spent on masks and padded copies apart."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self.preparation = 0.0
 
-    def __call__(
-        self, x: Tensor, weight: Tensor, *, lengths: Tensor, **_: Any
-    ) -> tuple[Tensor, None]:
-        start = time.process_time()
+    def forward(self, network: BagNetwork, x: Tensor, lengths: Tensor) -> tuple[Tensor, None]:
+        start, weight = time.process_time(), network.filters
         filled = lengths.nonzero().flatten()
         way = compositions(x, lengths[filled], weight.shape[2])[self._name]
         self.preparation += time.process_time() - start
@@ -62,7 +61,7 @@ def _fused(train: Examples, **settings: Any) -> tuple[float, float]:
 def _composed(name: str, backward: str, train: Examples, **settings: Any) -> tuple[float, float]:
     pool = _Composed(name)
     with (
-        mock.patch("ordinal_ext.training.convmpt.network.bag_max_conv", pool),
+        mock.patch.object(BagNetwork, "forward", lambda *given: pool.forward(*given)),
         mock.patch.object(PooledBags, "pool_all_with_graph", _BACKWARDS[backward]),
     ):
         seconds, objective = _fused(train, **settings)
