@@ -247,7 +247,7 @@ void check(DType dtype, int seed) {
     for (int product = 0; product <= int(ScreenProduct::PortableInt8); ++product) {
       set_screening(ScreenProduct(product));
       require_equal(exact.run(1 + product), expected, seed);
-      require_equal(rounded.run(4 - product), plain, seed);
+      require_equal(rounded.run(4 - product % 4), plain, seed);
     }
   }
 }
