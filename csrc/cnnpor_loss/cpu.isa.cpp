@@ -18,6 +18,7 @@ namespace {
 
 constexpr int kMostRows = 512;  // of one task
 constexpr int64_t kLogitsPerTask = 1 << 14, kLogitsPerThread = 1 << 16;
+constexpr int64_t kLogitsPerPanel = 1 << 10;  // which stay in L1 from step to step
 
 // The rows of one task. Tasks are the same for any number of threads, and so are their sums.
 struct Rows {
@@ -35,6 +36,7 @@ class Loss {
         size_(params.hinge.size),
         grades_(params.hinge.num_ranks),
         task_rows_(std::min<int64_t>(round_up(ceil_div(kLogitsPerTask, grades_), 16), kMostRows)),
+        panel_rows_(round_up(ceil_div(kLogitsPerPanel, grades_), kLanes<Real>)),
         threads_(threads) {
     if (!params.class_weight.data) return;
     class_weights_ = read(params.class_weight, 0, grades_, spare_class_weights_.reserve(grades_));
@@ -58,7 +60,7 @@ class Loss {
     rank_hinge::run_on_cpu(hinge, threads_);
 
     team.share(sums.size(), [&](TaskQueue& queue) {
-      Buffer<Real> scratch(2 * grades_ * kLanes<Real>);
+      Buffer<Real> scratch((kLanes<Real> + panel_rows_) * grades_);
       for (int64_t task; queue.pop(task);) {
         Rows rows;
         describe(task, rows, nullptr);
@@ -123,7 +125,6 @@ class Loss {
   double classify(const Rows& rows, double divisor, Real* scratch) const {
     constexpr int kRows = kLanes<Real>;
     const int count = rows.count;
-    const int64_t grades = grades_;
     const double scale = 1 / divisor;
     Real targets[kMostRows], weights[kMostRows], entropies[kMostRows];
     for (int i = 0; i < count; ++i) {
@@ -133,17 +134,41 @@ class Loss {
     for (int i = count; i % kRows; ++i) targets[i] = -1, weights[i] = 0;
     std::copy_n(weights, count, static_cast<Real*>(params_.row_weights) + rows.begin);
 
-    Real *columns = scratch, *spare = scratch + grades * kRows;
-    const FloatArray logits = params_.logits;
-    Real* gradient = static_cast<Real*>(params_.logit_gradient);
-    for (int i = 0; i < count; i += kRows) {
-      const int filled = std::min(kRows, count - i);
-      const int64_t first = (rows.begin + i) * grades;
-      to_columns(read(logits, first, filled * grades, spare), filled, grades, columns);
-      store(entropies + i, cross_entropies(columns, grades, load(targets + i), load(weights + i)));
-      to_rows(columns, filled, grades, gradient + first);
+    for (int i = 0; i < count; i += panel_rows_) {
+      classify_panel(rows.begin + i, std::min<int64_t>(panel_rows_, count - i), targets + i,
+                     weights + i, entropies + i, scratch);
     }
     return sum_of(count, [&](int64_t i) { return rows.weights[i] * entropies[i]; });
+  }
+
+  // Each step waits for the one before, so it runs over many vectors of rows, which do not.
+  OX_INLINE void classify_panel(int64_t begin, int count, const Real* targets, const Real* weights,
+                                Real* entropies, Real* scratch) const {
+    constexpr int kRows = kLanes<Real>;
+    const int64_t grades = grades_;
+    const FloatArray logits = params_.logits;
+    Real* gradient = static_cast<Real*>(params_.logit_gradient) + begin * grades;
+    Real *spare = scratch, *columns = scratch + kRows * grades;
+    Peak<Real> peaks[kMostRows / kRows];
+    Vector<Real> totals[kMostRows / kRows];
+
+    for (int i = 0; i < count; i += kRows) {
+      const int filled = std::min(kRows, count - i);
+      const Real* rows = read(logits, (begin + i) * grades, filled * grades, spare);
+      to_columns(rows, filled, grades, columns + i * grades);
+      peaks[i / kRows] = find_peak(columns + i * grades, grades, load(targets + i));
+    }
+    for (int i = 0; i < count; i += kRows)
+      totals[i / kRows] = to_odds(columns + i * grades, grades, peaks[i / kRows].highest);
+    for (int i = 0; i < count; i += kRows) {
+      to_slopes(columns + i * grades, grades, totals[i / kRows], load(targets + i),
+                load(weights + i));
+      to_rows(columns + i * grades, std::min(kRows, count - i), grades, gradient + i * grades);
+    }
+    for (int i = 0; i < count; i += kRows) {
+      const Vector<Real> entropy = log(totals[i / kRows]) + peaks[i / kRows].above_target;
+      store(entropies + i, load(targets + i) < 0 ? Vector<Real>{} : entropy);
+    }
   }
 
   void weigh_hinge_gradient(const Rows& rows) const {
@@ -153,7 +178,7 @@ class Loss {
   }
 
   const Params& params_;
-  const int64_t size_, grades_, task_rows_;
+  const int64_t size_, grades_, task_rows_, panel_rows_;
   const Threads& threads_;
   const double* class_weights_ = nullptr;
   Buffer<double> spare_class_weights_;

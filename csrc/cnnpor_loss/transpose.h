@@ -32,23 +32,25 @@ OX_INLINE Vector<float> load_quads(const float* from, [[maybe_unused]] int64_t s
 #endif
 }
 
-OX_INLINE void store_quads(float* to, int64_t stride, Vector<float> quads) {
+// Taken lane by lane, the quads would have GCC move every float of a transpose alone.
+OX_INLINE void store_quads(float* to, int64_t stride, Vector<float> vector) {
+  Vector<float, kQuad> quads[kLanes<float> / kQuad];
+  __builtin_memcpy(quads, &vector, sizeof vector);
   OX_UNROLL
-  for (int q = 0, i = 0; i < kLanes<float>; ++q, i += kQuad)
-    store(to + q * stride,
-          Vector<float, kQuad>{quads[i], quads[i + 1], quads[i + 2], quads[i + 3]});
+  for (int q = 0; q < kLanes<float> / kQuad; ++q) store(to + q * stride, quads[q]);
 }
 
 // In each quad, elements `kFirst` and `kFirst + 1` of `a` and `b` by turns.
-template <int kFirst, size_t... kLane>
+template <int kFirst, int... kLane>
 OX_INLINE Vector<float> interleave(Vector<float> a, Vector<float> b,
-                                   std::index_sequence<kLane...>) {
-  return Vector<float>{(kLane % 2 ? b : a)[kLane / kQuad * kQuad + kFirst + kLane % kQuad / 2]...};
+                                   std::integer_sequence<int, kLane...>) {
+  return shuffle<(kLane % 2 * kLanes<float> + kLane / kQuad * kQuad + kFirst +
+                  kLane % kQuad / 2)...>(a, b);
 }
 
 // Transposes each of the 4 × 4 matrices that lie side by side in four vectors.
 OX_INLINE void transpose_quads(Vector<float> (&v)[kQuad]) {
-  constexpr auto kEach = std::make_index_sequence<kLanes<float>>();
+  constexpr auto kEach = std::make_integer_sequence<int, kLanes<float>>();
   OX_UNROLL
   for (int round = 0; round < 2; ++round) {
     const Vector<float> a = v[0], b = v[1], c = v[2], d = v[3];
