@@ -30,6 +30,8 @@ def model():
 EXCEPTIONS = {
     "check_classifiers_classes": "its labels are words without an order, which must be refused",
     "check_sample_weight_equivalence_on_dense_data": "repeated rows make other batches and folds",
+    # scikit-learn 1.6.0 runs this one even where the tags rule out sparse input.
+    "check_sample_weight_equivalence_on_sparse_data": "sparse input is refused",
 }
 
 
