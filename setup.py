@@ -134,11 +134,11 @@ def cuda_extension(toolkit: Toolkit) -> Extension:
         os.environ["TORCH_CUDA_ARCH_LIST"] = toolkit.default_archs()
     host = [
         "binding/cuda",
-        "binding/bag_max",
+        "binding/bag_pool",
         "binding/bag_rows",
         "binding/losses",
         "binding/tensors",
-        "bag_max/bags",
+        "bag_pool/bags",
     ]
     extension = CppExtension(
         CUDA_LIBRARY,

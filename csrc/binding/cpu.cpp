@@ -2,9 +2,9 @@
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 
-#include "bag_max/cpu.h"
+#include "bag_pool/cpu.h"
 #include "bag_rows/cpu.h"
-#include "binding/bag_max.h"
+#include "binding/bag_pool.h"
 #include "binding/bag_rows.h"
 #include "binding/losses.h"
 #include "cnnpor_loss/cpu.h"
@@ -29,11 +29,11 @@ struct LossesOnCpu {
 };
 
 struct BagsOnCpu {
-  static void run(const BagMaxInputs&, const BagMaxCall& call) {
-    bag_max::forward_on_cpu(call.params, torch_threads());
+  static void run(const BagPoolInputs&, const BagPoolCall& call) {
+    bag_pool::forward_on_cpu(call.params, torch_threads());
   }
-  static void run(const BagMaxInputs&, const BagMaxBackwardCall& call) {
-    bag_max::backward_on_cpu(call.params, torch_threads());
+  static void run(const BagPoolInputs&, const BagPoolBackwardCall& call) {
+    bag_pool::backward_on_cpu(call.params, torch_threads());
   }
 };
 
@@ -80,7 +80,7 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, library) {
   LossOps<LossesOnCpu>::implement(library);
-  BagMaxOps<BagsOnCpu>::implement(library);
+  BagPoolOps<BagsOnCpu>::implement(library);
   BagRowsOps<BagRowsOnCpu>::implement(library);
 }
 

@@ -1,11 +1,11 @@
 // The ops' CUDA kernels. Their schemas are in cpu.cpp, whose library is loaded first.
-#include "bag_max/cuda.h"
+#include "bag_pool/cuda.h"
 
 #include <torch/csrc/stable/library.h>
 
-#include "bag_max/bags.h"
+#include "bag_pool/bags.h"
 #include "bag_rows/cuda.h"
-#include "binding/bag_max.h"
+#include "binding/bag_pool.h"
 #include "binding/bag_rows.h"
 #include "binding/cuda_device.h"
 #include "binding/losses.h"
@@ -56,8 +56,8 @@ struct LossesOnCuda {
 
 // Offsets and lengths that are on the host are tabulated there, which gives them the host's checks
 // and its catchable errors. Returns whether they were; if so, `bags` now use `table`.
-bool upload_table(const BagMaxInputs& given, const DeviceCall& device, Tensor& table,
-                  bag_max::Bags& bags) {
+bool upload_table(const BagPoolInputs& given, const DeviceCall& device, Tensor& table,
+                  bag_pool::Bags& bags) {
   const bool host_offsets = given.offsets && is_on_host(*given.offsets);
   const bool host_lengths = given.lengths && is_on_host(*given.lengths);
   if (!host_offsets && !host_lengths) return false;
@@ -65,27 +65,27 @@ bool upload_table(const BagMaxInputs& given, const DeviceCall& device, Tensor& t
            "offsets and lengths must be on the same device");
   OX_CHECK(!device.is_capturing(), host_offsets ? "offsets" : "lengths",
            " is on cpu, but while a CUDA graph is captured it must be on ", device_name(given.x));
-  bag_max::Bags on_host = bags;
+  bag_pool::Bags on_host = bags;
   on_host.order = nullptr;  // which is on the device
   std::vector<int64_t> entries(table.numel());
-  bag_max::write_table(on_host, bag_max::locate_bags(on_host), entries.data());
+  bag_pool::write_table(on_host, bag_pool::locate_bags(on_host), entries.data());
   copy_from_host(table, entries);
   bags.use_table(static_cast<const int64_t*>(table.const_data_ptr()));
   return true;
 }
 
 struct BagsOnCuda {
-  static void run(const BagMaxInputs& given, BagMaxCall& call) {
+  static void run(const BagPoolInputs& given, BagPoolCall& call) {
     DeviceCall device(given.x);
     if (upload_table(given, device, std::get<2>(call.outputs), call.params.bags)) {
       call.params.table = nullptr;
     }
-    cuda::run_bag_max(call.params, device.context());
+    cuda::run_bag_pool(call.params, device.context());
   }
 
-  static void run(const BagMaxInputs& given, BagMaxBackwardCall& call) {
+  static void run(const BagPoolInputs& given, BagPoolBackwardCall& call) {
     DeviceCall device(given.x);
-    bag_max::Bags& bags = call.params.bags;
+    bag_pool::Bags& bags = call.params.bags;
     if (!given.table) {  // as in a stored program's `bag_max_backward`
       Tensor& table =
           call.inputs.emplace_back(allocate(given.x, {2, bags.count + 1}, ScalarType::Long));
@@ -95,7 +95,7 @@ struct BagsOnCuda {
         bags.use_table(entries);
       }
     }
-    cuda::run_bag_max(call.params, device.context());
+    cuda::run_bag_pool(call.params, device.context());
   }
 };
 
@@ -111,7 +111,7 @@ struct BagRowsOnCuda {
 
 STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CUDA, library) {
   LossOps<LossesOnCuda>::implement(library);
-  BagMaxOps<BagsOnCuda>::implement(library);
+  BagPoolOps<BagsOnCuda>::implement(library);
   BagRowsOps<BagRowsOnCuda>::implement(library);
 }
 

@@ -1,7 +1,7 @@
 // The Python module: what takes no tensors. Importing it also registers the ops.
 #include <pybind11/pybind11.h>
 
-#include "bag_max/cpu.h"
+#include "bag_pool/cpu.h"
 #include "isa/dispatch.h"
 
 namespace ordinal_ext {
@@ -17,9 +17,9 @@ PYBIND11_MODULE(_C, module) {
   module.def("active_isa", [] { return int(active_isa()); });
   module.def("cap_isa", [](int cap) { cap_isa(Isa(cap)); });
   module.def("set_screening",
-             [](int product) { bag_max::set_screening(bag_max::ScreenProduct(product)); });
+             [](int product) { bag_pool::set_screening(bag_pool::ScreenProduct(product)); });
   module.def("take_screen_counts", [] {
-    const auto [screened, recomputed] = bag_max::take_screen_counts();
+    const auto [screened, recomputed] = bag_pool::take_screen_counts();
     return std::pair(screened, recomputed);
   });
   bind_top_push(module);

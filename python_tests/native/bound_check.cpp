@@ -4,11 +4,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "bag_max/screen/bounds.h"
+#include "bag_pool/cpu/screen/bounds.h"
 #include "support.h"
 
 using namespace ordinal_ext;
-using namespace ordinal_ext::bag_max::baseline;
+using namespace ordinal_ext::bag_pool::baseline;
 using namespace ordinal_ext::checks;
 
 constexpr int kDepth = 320;

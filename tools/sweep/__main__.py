@@ -41,7 +41,7 @@ def build(variants: list[Variant], toolkit: Toolkit, arch: str, folder: Path) ->
 
     def shared_object(name: str) -> str:
         path = str(folder / f"{name}.o")
-        toolkit.ask(*flags, "-c", str(ROOT / f"csrc/bag_max/cuda/{name}.cu"), "-o", path)
+        toolkit.ask(*flags, "-c", str(ROOT / f"csrc/bag_pool/cuda/{name}.cu"), "-o", path)
         return path
 
     def library(number: int, variant: Variant) -> Built:

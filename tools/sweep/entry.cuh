@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "bag_max/cuda/forward.cuh"
-#include "bag_max/cuda/grad_filters.cuh"
-#include "bag_max/cuda/grad_rows.cuh"
+#include "bag_pool/cuda/forward.cuh"
+#include "bag_pool/cuda/grad_filters.cuh"
+#include "bag_pool/cuda/grad_rows.cuh"
 
 namespace ordinal_ext::cuda {
 
@@ -17,7 +17,7 @@ struct Call {
   void* (*allocate)(int64_t bytes);
 };
 
-inline void add_arrays(const Call& call, bag_max::ForwardParams& params) {
+inline void add_arrays(const Call& call, bag_pool::ForwardParams& params) {
   params.bags.lengths = {static_cast<int64_t*>(call.lengths)};
   params.values = call.values;
   params.indices = static_cast<int64_t*>(call.indices);

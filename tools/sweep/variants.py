@@ -1,4 +1,4 @@
-"""The traits to try. csrc/bag_max/cuda/traits.cuh says what the numbers mean."""
+"""The traits to try. csrc/bag_pool/cuda/traits.cuh says what the numbers mean."""
 
 from dataclasses import dataclass
 

@@ -1,9 +1,0 @@
-#include "bag_max/cuda/forward.cuh"
-
-namespace ordinal_ext::cuda {
-
-void run_max_of_few_filters(const bag_max::ForwardParams& params, const Context& context) {
-  run_variant<FewFilters, Max>(params, context);
-}
-
-}  // namespace ordinal_ext::cuda

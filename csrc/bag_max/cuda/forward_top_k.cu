@@ -1,9 +1,0 @@
-#include "bag_max/cuda/forward.cuh"
-
-namespace ordinal_ext::cuda {
-
-void run_top_k(const bag_max::ForwardParams& params, const Context& context) {
-  run_variant<ManyFilters, TopK>(params, context);
-}
-
-}  // namespace ordinal_ext::cuda
