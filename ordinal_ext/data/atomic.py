@@ -1,4 +1,4 @@
-"""Replace a file all at once, or not at all."""
+"""Replace a file, or several, all at once or not at all."""
 
 import errno
 import fcntl
@@ -8,8 +8,8 @@ import secrets
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,29 +26,52 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     stem = f"{zlib.crc32(os.fsencode(target.name)):08x}"
     draft = target.with_name(_DRAFT.format(stem + secrets.token_hex(8)))
     try:
-        if is_stream(path):
-            descriptor = _own_descriptor(path)
-            with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
-                yield stream
-            return
-        check_writable(path)
-        remove_drafts(target.parent, stem)
-        with open(draft, "xb") as file:
-            with suppress(OSError):  # Not every file system has locks.
-                fcntl.flock(file, fcntl.LOCK_EX)
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            os.replace(draft, target)
-    except OSError as error:
-        if error.errno is not None and error.filename in (None, str(draft)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-        raise
+        with _named_errors(path, draft):
+            if is_stream(path):
+                descriptor = _own_descriptor(path)
+                with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+                    yield stream
+                return
+            check_writable(path)
+            remove_drafts(target.parent, stem)
+            with open(draft, "xb") as file:
+                _lock(file.fileno())
+                _copy_permissions(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                os.replace(draft, target)
     finally:
         if os.path.exists(draft):
             draft.unlink()
+
+
+@contextmanager
+def atomic_writes(contents: Iterable[tuple[Path, bytes]]) -> Iterator[None]:
+    """Write drafts of any number of files, which replace them once the block has ended well."""
+    folders: dict[Path, Path] = {}  # the drafts' folder within each target's
+    drafts, streams = {}, {}
+    with ExitStack() as stack:
+        for path, content in contents:
+            if is_stream(path):
+                streams[path] = content
+                continue
+            check_writable(path)
+            target = Path(os.path.realpath(path))
+            if target.parent not in folders:
+                folders[target.parent] = stack.enter_context(_draft_folder(target.parent))
+            drafts[target] = draft = folders[target.parent] / target.name
+            with _named_errors(path, draft), open(draft, "wb") as file:
+                _copy_permissions(target, draft)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, content in streams.items():  # Last, since they cannot be taken back.
+            with atomic_write(path) as stream:
+                stream.write(content)
+        yield
+        for target, draft in drafts.items():
+            os.replace(draft, target)
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
@@ -65,10 +88,56 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def remove_drafts(folder: Path, stem: str = "") -> None:
     """Delete what killed writers left. A live one holds a lock, or has only just begun."""
     for draft in folder.glob(_DRAFT.format(stem + "*")):
-        with suppress(OSError), open(draft, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not stem or draft.stat().st_size or time.time() - draft.stat().st_mtime > 60:
-                draft.unlink()
+        with suppress(OSError), _descriptor(draft) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            has_begun = any(draft.iterdir()) if draft.is_dir() else draft.stat().st_size
+            if not stem or has_begun or time.time() - draft.stat().st_mtime > 60:
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    remove_drafts(parent, "files")
+    folder = parent / _DRAFT.format("files" + secrets.token_hex(8))
+    with _named_errors(parent, folder):
+        folder.mkdir()
+    try:
+        with _descriptor(folder) as descriptor:
+            _lock(descriptor)
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _descriptor(path: Path) -> Iterator[int]:
+    # NFS locks only a file that is open for writing.
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int) -> None:
+    with suppress(OSError):  # Not every file system has locks.
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def _copy_permissions(target: Path, draft: Path) -> None:
+    if target.exists():
+        shutil.copymode(target, draft)
+
+
+@contextmanager
+def _named_errors(path: str | os.PathLike[str], draft: Path) -> Iterator[None]:
+    """A failure names the user's file, and not its draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(draft)):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise
 
 
 def _own_descriptor(path: str | os.PathLike[str]) -> int | None:

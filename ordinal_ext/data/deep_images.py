@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from ordinal_ext.data.messages import warn
-
 MAX_PIXELS = 150_000_000
 
 Levels = list[float]  # black and white; empty for a set of 8-bit photos
 Pixels = NDArray[Any]  # upright `[height, width, channels]`: grey or RGB, then any alpha
 
 _SAMPLE_VALUES = 1 << 22
+_MARKER_WIDTH = 0.02  # of the range
+_GREYS, _UNSIGNED = (0, 1), 1  # as TIFF's tags number them
 
 
 def is_tiff(path: str | os.PathLike[str]) -> bool:
@@ -26,19 +26,40 @@ def is_tiff(path: str | os.PathLike[str]) -> bool:
         return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def is_stack(path: str | os.PathLike[str]) -> bool:
-    """Whether a TIFF has several full-size pages. Thumbnails and a pyramid's levels are smaller."""
+def check_tiff(path: str | os.PathLike[str]) -> None:
+    """Refuse a TIFF that is more than one picture: a stack, or bands that are no colours."""
     if not is_tiff(path):
-        return False
+        return
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
         first, others = tiff.pages.first, (page.aspage() for page in islice(tiff.pages, 1, 64))
         size = first.imagelength, first.imagewidth
+        # Thumbnails and a pyramid's levels are smaller.
         twins = (p for p in others if (p.imagelength, p.imagewidth) == size)
         # ImageJ may describe a stack by its first page alone.
         count = (tiff.imagej_metadata or {}).get("images", first.imagedepth)
-        return count > 1 or any(not (page.is_reduced or page.is_mask) for page in twins)
+        if count > 1 or any(not (page.is_reduced or page.is_mask) for page in twins):
+            fault = "is a stack of full-size pages; save each page, or their projection, by itself"
+            raise ValueError(f"{os.fspath(path)} {fault}")
+        bands = first.samplesperpixel - any(first.extrasamples[-1:])  # less any alpha
+        if first.photometric in _GREYS and bands != 1 and (bands != 3 or not _is_deep(first)):
+            raise ValueError(
+                f"{os.fspath(path)} has {bands} bands that are no colours; "
+                "save one of them as grey, or three as RGB"
+            )
+
+
+def tiff_profile(path: str | os.PathLike[str]) -> bytes | None:
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        profile: bytes | None = tiff.pages.first.tags.valueof(ExifTags.Base.InterColorProfile)
+    return profile
+
+
+def _is_deep(page: Any) -> bool:
+    return bool(page.bitspersample > 8 or page.sampleformat != _UNSIGNED)
 
 
 def read_tiff(path: str | os.PathLike[str]) -> Pixels | None:
@@ -47,8 +68,7 @@ def read_tiff(path: str | os.PathLike[str]) -> Pixels | None:
 
     with tifffile.TiffFile(path) as tiff:
         page, kinds = tiff.pages.first, tifffile.PHOTOMETRIC
-        is_deep = page.bitspersample > 8 or page.sampleformat != tifffile.SAMPLEFORMAT.UINT
-        if not is_deep or page.photometric not in (kinds.MINISWHITE, kinds.MINISBLACK, kinds.RGB):
+        if not _is_deep(page) or page.photometric not in (*_GREYS, kinds.RGB):
             return None
         if page.imagelength * page.imagewidth > MAX_PIXELS or page.size > 4 * MAX_PIXELS:
             raise Image.DecompressionBombError
@@ -58,8 +78,6 @@ def read_tiff(path: str | os.PathLike[str]) -> Pixels | None:
         colours = pixels.shape[2] - has_alpha
         if page.photometric == kinds.RGB:
             pixels = pixels if has_alpha else pixels[..., :3]
-        elif colours not in (1, 3):
-            raise ValueError(f"it has {colours} channels, and not 1 or 3")
         if page.photometric == kinds.MINISWHITE:
             white = {"u": 2**page.bitspersample - 1, "i": -1}.get(pixels.dtype.kind, 1)
             np.subtract(white, pixels[..., :colours], out=pixels[..., :colours])
@@ -73,21 +91,19 @@ def read_other(path: str | os.PathLike[str], image: Image.Image) -> Pixels | Non
     if image.format == "PNG" and ";16" in str(layout):
         exif = Image.Exif()  # Asking the image would decode it again.
         exif.load(image.info.get("exif", b""))
-        return _upright(_decode(path), exif.get(ExifTags.Base.Orientation, 1))
+        return _upright(_decode(path, "png"), exif.get(ExifTags.Base.Orientation, 1))
     if image.format == "JPEG2000" and _jpeg2000_bits(path) > 8:
-        return _decode(path)
+        return _decode(path, "jpeg2k")
     if decoder == "ppm" and image.mode == "RGB" and layout[-1] > 255:
         shape = image.height, image.width, 3
         return np.fromfile(path, ">u2", math.prod(shape), offset=offset).reshape(shape)
     return np.atleast_3d(np.asarray(image)) if image.mode.startswith(("I", "F")) else None
 
 
-def _decode(path: str | os.PathLike[str]) -> Pixels:
+def _decode(path: str | os.PathLike[str], codec: str) -> Pixels:
     import imagecodecs
 
-    content = Path(path).read_bytes()
-    is_png = content.startswith(b"\x89PNG")
-    return np.atleast_3d((imagecodecs.png_decode if is_png else imagecodecs.jpeg2k_decode)(content))
+    return np.atleast_3d(imagecodecs.imread(os.fspath(path), codec, memmap=False))
 
 
 def _jpeg2000_bits(path: str | os.PathLike[str]) -> int:
@@ -97,7 +113,10 @@ def _jpeg2000_bits(path: str | os.PathLike[str]) -> int:
 
 
 def common_levels(images: Iterable[Pixels], count: int) -> Levels:
-    """The set's range, but no further out than the span of its middle 99.8%: pixels can be hot."""
+    """The set's range, but no further out than the span of the middle 99.8% of its content.
+
+    Hot pixels, markers and padding then become white or black, and take none of the contrast.
+    """
     samples, ends, random = [], [], np.random.default_rng(0)
     for pixels in images:
         colours = _colours(pixels)
@@ -109,33 +128,36 @@ def common_levels(images: Iterable[Pixels], count: int) -> Levels:
     values = np.concatenate([*samples, ends], dtype=np.float64)
     if not len(values := values[np.isfinite(values)]):
         return [0.0, 1.0]
-    low, high = np.quantile(values, [0.001, 0.999])
+    low, high = np.quantile(_without_markers(values), [0.001, 0.999])
     reach = high - low or np.inf
     black, white = max(values.min(), low - reach), min(values.max(), high + reach)
     return [float(black), float(white if white > black else black + max(1, abs(black)))]
 
 
-def to_eight_bits(path: str | os.PathLike[str], pixels: Pixels, levels: Levels) -> Image.Image:
+def _without_markers(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Leave out the highest and the lowest value, and those near them if they are a minority."""
+    for sign in (1, -1):
+        distance = (sign * values).max() - sign * values
+        is_near = distance <= _MARKER_WIDTH * np.quantile(distance, 0.999)
+        rest = values[~is_near if is_near.mean() < 0.5 else distance > 0]
+        values = rest if rest.size and np.ptp(rest) else values
+    return values
+
+
+def to_eight_bits(pixels: Pixels, levels: Levels | None) -> Image.Image:
     """NaN, which marks a pixel without data, becomes black."""
     full = 1 if pixels.dtype.kind == "f" else min(65_535, np.iinfo(pixels.dtype).max)
     black, white = levels or (0, full)
-    if not levels:
-        message = f"the model was trained on 8 bits, so 0 to {full:,} is taken as black to white"
-        warn(os.fspath(path), message)
     height, width, channels = pixels.shape
     image = Image.new(["L", "LA", "RGB", "RGBA"][channels - 1], (width, height), None)
-    clipped, step = 0, max(1, (1 << 18) // width)
+    step = max(1, (1 << 18) // width)
     for top in range(0, height, step):
         strip = pixels[top : top + step].astype(np.float64)
         colours = _colours(strip)
         colours[:] = (colours - black) / (white - black)
-        clipped += int(np.count_nonzero(np.abs(colours - 0.5) > 0.6))
         strip[..., colours.shape[2] :] /= full
         scaled = np.rint(np.nan_to_num(strip).clip(0, 1) * 255).astype(np.uint8)
         image.paste(Image.fromarray(scaled[..., 0] if channels == 1 else scaled), (0, top))
-    if 2 * clipped > _colours(pixels).size:
-        message = f"most of its pixels lie outside the model's range, {black:g} to {white:g}"
-        warn(os.fspath(path), f"{message}; check its bit depth and units")
     return image
 
 

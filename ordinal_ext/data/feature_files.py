@@ -22,12 +22,22 @@ MAX_VALUES = 1_000_000_000  # of a compressed array
 _FEATURES = ("features", "feats")
 _PLACES = ("coords", "coordinates", "coords_patching")
 
+# What a pickled NumPy array of numbers names, under NumPy 1 and 2. Trident saves such arrays.
+_REBUILD: Any = np.empty(0).__reduce__()[0]
+_NUMPY_GLOBALS: list[Any] = [
+    *((_REBUILD, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+    *{type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]},
+    np.ndarray,
+    np.dtype,
+]
+
 
 class Stored(NamedTuple):
     """An array that may not have been read yet."""
 
     shape: tuple[int, ...]
     read: Callable[[], Any]
+    is_external: bool = False  # Its values lie in other files.
 
 
 Arrays = dict[str, Stored]  # A file's only array, if it has no name, is under "".
@@ -54,30 +64,48 @@ def _npz(path: str, stack: ExitStack) -> Arrays:
 def _hdf5(path: str, stack: ExitStack) -> Arrays:
     import h5py
 
-    def note(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape and item.dtype.kind in "biuf":
-            arrays[name] = Stored(item.shape, partial(np.asarray, item))
-
+    # Through a file object, HDF5 takes no lock, and cannot clash with the caller's own handle.
+    stream = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+    file = stack.enter_context(h5py.File(stream, "r"))
+    names: list[bytes] = []
+    file.id.links.visit(names.append)
     arrays: Arrays = {}
-    stack.enter_context(h5py.File(path, "r", locking=False)).visititems(note)
+    for name in map(os.fsdecode, names):
+        if isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+            arrays[name] = Stored((0, 0), list, is_external=True)
+        elif isinstance(item := file.get(name), h5py.Dataset) and _holds_numbers(item):
+            is_external = bool(item.is_virtual or item.external)
+            arrays[name] = Stored(item.shape, partial(np.asarray, item), is_external)
     return arrays
 
 
 def _torch(path: str, stack: ExitStack) -> Arrays:
+    # Leaving the block forbids all that it names, so it must not name what the caller allowed.
+    allowed = torch.serialization.get_safe_globals()
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=False)
+        with torch.serialization.safe_globals([g for g in _NUMPY_GLOBALS if g not in allowed]):
+            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=False)
     except pickle.UnpicklingError:
-        raise ValueError("it holds more than tensors, and pickled code is never run") from None
-    return _tensors(saved if isinstance(saved, dict) else {"": saved})
+        raise ValueError("it holds more than arrays, and pickled code is never run") from None
+    return _in_memory(saved if isinstance(saved, dict) else {"": saved})
 
 
 def _safetensors(path: str, stack: ExitStack) -> Arrays:
-    return _tensors(safetensors.torch.load(Path(path).read_bytes()))
+    return _in_memory(safetensors.torch.load(Path(path).read_bytes()))
 
 
-def _tensors(saved: dict[Any, Any]) -> Arrays:
-    tensors = {str(name): item for name, item in saved.items() if isinstance(item, torch.Tensor)}
-    return {name: Stored(tuple(tensor.shape), tensor.detach) for name, tensor in tensors.items()}
+def _in_memory(saved: dict[Any, Any]) -> Arrays:
+    arrays = {}
+    for name, item in saved.items():
+        if isinstance(item, torch.Tensor):
+            arrays[str(name)] = Stored(tuple(item.shape), item.detach)
+        elif isinstance(item, np.ndarray) and _holds_numbers(item):
+            arrays[str(name)] = Stored(item.shape, item.view)
+    return arrays
+
+
+def _holds_numbers(array: Any) -> bool:
+    return bool(array.shape) and array.dtype.kind in "biuf"
 
 
 # For each suffix: its reader, and what writes such a file.
@@ -113,6 +141,9 @@ def read_coords(path: str | os.PathLike[str], rows: int) -> NDArray[Any] | None:
     """Each row's place in its slide, `[rows, 2]`, if the file has them."""
     with _open(name := os.fsdecode(path)) as arrays:
         for stored in (arrays[key] for key in _PLACES if key in arrays):
+            if stored.is_external:
+                warn(name, "left out its coordinates, which are an external link")
+                continue
             if (shape := _checked_shape(name, stored)) != (rows, 2):
                 warn(name, f"left out its coordinates, whose shape is {shape} and not {(rows, 2)}")
                 continue
@@ -147,6 +178,11 @@ def _choose(path: str, arrays: Arrays, key: str | None) -> Stored:
     if not found:
         wanted = "[rows, features]" if key is None else f"{quote(key)}, the features_key"
         raise ValueError(f"{path} has no array {wanted}; it holds {quote_all(arrays) or 'none'}")
+    if arrays[found[0]].is_external:
+        raise ValueError(
+            f"{path}: {quote(found[0])} is an external link, whose values lie in another file; "
+            "list that file, or copy the array into this one"
+        )
     return arrays[found[0]]
 
 

@@ -1,20 +1,23 @@
 """Photos as users have them, read when needed as upright 8-bit RGB of one size."""
 
+import io
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from ordinal_ext.data import deep_images
 from ordinal_ext.data.deep_images import MAX_PIXELS, Levels
-from ordinal_ext.data.messages import reading, warn
+from ordinal_ext.data.messages import reading
 
 # Raster formats only: Pillow would hand some others, such as EPS, to an outside program.
 _FORMATS = {"AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"}
@@ -22,7 +25,7 @@ _SUFFIXES = {
     suffix: name for suffix, name in Image.registered_extensions().items() if name in _FORMATS
 }
 _OTHER_FORMATS = {".heic": "HEIC", ".heif": "HEIF", ".dcm": "DICOM", ".jxl": "JPEG XL"}
-_BORDER_COLOUR = (128, 128, 128)
+_CENTRE = (0.49999, 0.49999)  # An odd pixel of the border goes to the right, or below.
 _STRIP_PIXELS = 1 << 20
 
 PhotoPath = str | os.PathLike[str]
@@ -41,24 +44,20 @@ def refuse_other_format(path: PhotoPath) -> None:
 def open_photo(
     path: PhotoPath, *, min_side: int | None = None, levels: Levels | None = None
 ) -> Image.Image:
-    """A photo in grey or RGB. With `min_side`, a JPEG may be decoded faster, and no smaller.
+    """A photo in grey or sRGB. With `min_side`, a JPEG may be decoded faster, and no smaller.
 
-    `levels` is what `find_levels` gave. Without it, photos are read as the first release did.
+    `levels` is what `find_levels` gave. Without it, a deep photo spans the range of its type.
     """
     with _reading(path):
-        if deep_images.is_stack(path):
-            fault = "is a stack of full-size pages; save each page, or their projection, by itself"
-            if levels is not None:
-                raise ValueError(f"{os.fspath(path)} {fault}")
-            warn(os.fspath(path), f"read only the first page, but it {fault}")
-        if levels is not None and (deep := _deep_pixels(path)) is not None:
-            return _flatten(deep_images.to_eight_bits(path, deep, levels))
+        deep_images.check_tiff(path)
+        if (deep := _deep_pixels(path)) is not None:
+            return _to_srgb(deep_images.to_eight_bits(deep, levels), _deep_profile(path))
         with _open(path) as image:
             if min_side is not None:
                 image.draft(None, (min_side, min_side))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _flatten(image)
+            return _to_srgb(image, image.info.get("icc_profile"))
 
 
 def find_levels(paths: Sequence[PhotoPath]) -> Levels:
@@ -67,6 +66,7 @@ def find_levels(paths: Sequence[PhotoPath]) -> Levels:
     def deep_photos() -> Iterator[NDArray[Any]]:
         for path in paths:
             with _reading(path):
+                deep_images.check_tiff(path)
                 if (pixels := _deep_pixels(path)) is not None:
                     yield pixels
 
@@ -105,37 +105,45 @@ def _deep_pixels(path: PhotoPath) -> NDArray[Any] | None:
         return deep_images.read_other(path, image)
 
 
-def _flatten(image: Image.Image) -> Image.Image:
+def _deep_profile(path: PhotoPath) -> bytes | None:
+    if deep_images.is_tiff(path):
+        return deep_images.tiff_profile(path)
+    with _open(path) as image:
+        return image.info.get("icc_profile")
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     """To opaque grey or RGB. By strips, or each step would hold another copy of a large photo."""
-    if image.mode in ("L", "RGB") and not image.has_transparency_data:
+    mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    transform = _colour_transform(profile, mode) if profile else None
+    if image.mode in ("L", "RGB") and not image.has_transparency_data and not transform:
         return image
     result, step = Image.new("RGB", image.size, None), max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, step):
         strip = image.crop((0, top, image.width, min(top + step, image.height)))
-        if strip.mode.startswith(("I", "F")):
-            strip = _by_nominal_range(strip)
-        elif strip.has_transparency_data:
+        if strip.has_transparency_data:
             ground = Image.new("RGBA", strip.size, "white")
             strip = Image.alpha_composite(ground, strip.convert("RGBA"))
-        result.paste(strip.convert("RGB"), (0, top))
+        strip = transform.apply(strip.convert(mode)) if transform else strip.convert("RGB")
+        result.paste(strip, (0, top))
     return result
 
 
-def _by_nominal_range(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips deep pixels at 255, which turns most of them white.
-    pixels = np.asarray(image, dtype=np.float32)
-    white = 1 if image.mode == "F" else 65_535
-    if not 0 <= pixels.min() <= pixels.max() <= white:
-        raise ValueError(f"its pixels are not all between 0 and {white}")
-    return Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
+@lru_cache(maxsize=16)
+def _colour_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, and for a profile that was left over from another colour mode."""
+    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    space, name = source.profile.xcolor_space.strip(), source.profile.profile_description or ""
+    if space != mode.replace("L", "GRAY") or re.match("sRGB(?!.*(linear|g10))", name, re.I):
+        return None
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+    return ImageCms.ImageCmsTransform(source, srgb, mode, "RGB")
 
 
 def typical_size(paths: Sequence[str], *, sample: int = 33) -> tuple[int, int]:
     """The upright (height, width) of a photo with the sample's median area and aspect ratio."""
     chosen = paths[:: -(-len(paths) // sample)]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Any levels give the size.
-        sizes = [open_photo(path, levels=[0, 1]).size for path in chosen]
+    sizes = [open_photo(path).size for path in chosen]
     widths, heights = np.array(sizes, dtype=float).T
     area, aspect = np.median(widths * heights), np.median(widths / heights)
     return max(1, round((area / aspect) ** 0.5)), max(1, round((area * aspect) ** 0.5))
@@ -157,8 +165,8 @@ class Photos(torch.utils.data.Dataset[torch.Tensor]):
         height, width = self.size
         photo = open_photo(self.paths[index], min_side=2 * max(self.size), levels=self.levels)
         zoom = min(width / photo.width, height / photo.height)
+        # `pad` would itself shrink a sliver to nothing.
         fitted = max(1, round(photo.width * zoom)), max(1, round(photo.height * zoom))
-        canvas = Image.new("RGB", (width, height), _BORDER_COLOUR)
-        corner = (width - fitted[0]) // 2, (height - fitted[1]) // 2
-        canvas.paste(photo.resize(fitted, Image.Resampling.BICUBIC), corner)
-        return torch.from_numpy(np.array(canvas)).permute(2, 0, 1)
+        photo = photo.resize(fitted, Image.Resampling.BICUBIC).convert("RGB")
+        photo = ImageOps.pad(photo, (width, height), color="grey", centering=_CENTRE)
+        return torch.from_numpy(np.array(photo)).permute(2, 0, 1)

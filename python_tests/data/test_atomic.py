@@ -1,10 +1,11 @@
 import errno
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
-from ordinal_ext.data.atomic import atomic_write
+from ordinal_ext.data.atomic import atomic_write, atomic_writes
 
 
 @pytest.fixture
@@ -103,3 +104,25 @@ def test_the_next_writer_removes_a_killed_ones_draft_and_not_a_live_ones(old):
             file.write(b"new")
     assert list(old.parent.iterdir()) == [old]
     assert old.read_bytes() == b"last"
+
+
+def test_many_files_are_replaced_together_and_their_folder_is_listed_once(old, monkeypatch):
+    listed, glob = [], Path.glob
+    monkeypatch.setattr(Path, "glob", lambda *given: listed.append(given) or glob(*given))
+    killed = old.with_name(".ordinal-ext-files0.tmp")
+    killed.mkdir()
+    (killed / "draft").touch()
+    paths = [old, *(old.with_name(str(number)) for number in range(20))]
+    with atomic_writes((path, b"new") for path in paths):
+        assert old.read_bytes() == b"old"
+    assert {path: path.read_bytes() for path in old.parent.iterdir()} == dict.fromkeys(
+        paths, b"new"
+    )
+    assert len(listed) == 1
+
+
+def test_one_failure_among_many_files_changes_none(old):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        atomic_writes([(old, b"new"), (old.parent / "absent" / "file", b"")]).__enter__()
+    assert list(old.parent.iterdir()) == [old]
+    assert old.read_bytes() == b"old"

@@ -8,7 +8,6 @@ from PIL import Image
 
 from ordinal_ext.data.images import Photos, find_levels, open_photo
 from ordinal_ext.training import CNNPOR, load
-from ordinal_ext.training.engine import archive
 
 RAMP = np.linspace(0, 1, 32 * 32).reshape(32, 32)
 
@@ -79,14 +78,35 @@ def test_brightness_is_learnt_and_the_model_remembers_its_scale(tmp_path, kind):
     assert model.score(paths, grades) == 1
 
 
-def test_a_run_that_the_first_release_began_keeps_its_scale(tmp_path):
-    paths = write(tmp_path, "12 bits in 16", [RAMP / 2, RAMP])
-    model = CNNPOR(backbone="lenet", recipe="plain", epochs=1, checkpoint=tmp_path)
-    assert model.fit(paths, [0, 1]).inputs_.levels == [0, 4095]
-    header, tensors = archive.read(file := tmp_path / "checkpoint.safetensors")
-    del header["identity"]["recipe"]
-    archive.write(file, header, tensors)
-    assert model.fit(paths, [0, 1]).inputs_.levels is None
+@pytest.mark.parametrize("marker", [(65_535, 65_536), (64_800, 65_536)], ids=["flat", "noisy"])
+def test_a_marker_and_padding_do_not_take_the_contrast(tmp_path, marker):
+    rng, grades = np.random.default_rng(0), np.arange(30) % 3
+    pixels = rng.normal(1000, 5, (30, 32, 32))
+    pixels[:, 12:20, 12:20] += 25 * grades[:, None, None]
+    pixels[:, :2], pixels[:, -1, :20] = 0, rng.integers(*marker, (30, 20))
+    paths = [tmp_path / f"{number}.png" for number in range(30)]
+    for path, picture in zip(paths, pixels, strict=True):
+        png(path, picture.astype("u2"))
+    lesions = seen(paths)[:, 0, 12:20, 12:20].mean((1, 2))
+    assert np.diff(lesions.reshape(10, 3)).min() > 15
+    model = CNNPOR(backbone="lenet", recipe="plain", epochs=25, random_state=0)
+    assert model.fit(paths[:21], grades[:21]).score(paths[21:], grades[21:]) == 1
+
+
+def test_sparse_bright_spots_keep_their_contrast(tmp_path):
+    pixels = np.random.default_rng(0).normal(100, 5, (32, 32))
+    pixels[0] = np.linspace(10_000, 40_000, 32)
+    png(tmp_path / "spots.png", pixels.astype("u2"))
+    assert find_levels([tmp_path / "spots.png"]) == [pytest.approx(85, abs=5), 40_000]
+
+
+@pytest.mark.parametrize(("dtype", "bands"), [("u1", 2), ("u1", 3), ("u1", 4), ("u2", 5)])
+def test_bands_that_are_no_colours_are_named(tmp_path, dtype, bands):
+    options = {"photometric": "minisblack", "extrasamples": ["unspecified"] * (bands - 1)}
+    pixels = np.zeros((8, 8, bands), dtype)
+    tifffile.imwrite(path := tmp_path / "bands.tif", pixels, planarconfig="contig", **options)
+    with pytest.raises(ValueError, match=rf"bands\.tif has {bands} bands that are no colours"):
+        open_photo(path)
 
 
 def test_a_hot_pixel_does_not_take_the_contrast(tmp_path):
@@ -105,22 +125,12 @@ def test_white_is_zero(tmp_path):
     assert np.ptp(plain) == 255
 
 
-def test_a_photo_of_another_depth_than_in_training_is_pointed_out(tmp_path):
-    png(path := tmp_path / "deep.png", (RAMP * 65_535).astype("u2"))
-    with pytest.warns(UserWarning, match="outside the model's range, 0 to 4095"):
-        open_photo(path, levels=[0.0, 4095.0])
-    with pytest.warns(UserWarning, match="trained on 8 bits"):
-        open_photo(path, levels=[])
-
-
 @pytest.mark.parametrize("options", [{}, {"imagej": True}, {"imagej": True, "truncate": True}])
-def test_a_stack_is_refused_and_a_released_model_warns(tmp_path, options):
+def test_a_stack_is_refused(tmp_path, options):
     pages = np.zeros((5, 32, 32), "u1")
     tifffile.imwrite(path := tmp_path / "stack.tif", pages, photometric="minisblack", **options)
     with pytest.raises(ValueError, match=r"stack\.tif is a stack of full-size pages"):
         CNNPOR(backbone="lenet").fit([path, path], [0, 1])
-    with pytest.warns(UserWarning, match="read only the first page"):
-        assert open_photo(path, levels=None).size == (32, 32)
 
 
 @pytest.mark.filterwarnings("error")

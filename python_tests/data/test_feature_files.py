@@ -1,5 +1,6 @@
 """A bag's features, in the files that slide pipelines and people write."""
 
+import pickle
 import sys
 
 import h5py
@@ -9,7 +10,7 @@ import safetensors.numpy
 import torch
 
 from ordinal_ext.data.bags import Bags
-from ordinal_ext.data.feature_files import read_coords
+from ordinal_ext.data.feature_files import read_coords, read_features
 from ordinal_ext.training import ConvMPT
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -34,6 +35,7 @@ NAMED = {
 }
 SINGLE = {
     "npy": np.save,
+    "numpy.pt": lambda path, rows: torch.save(rows, path),
     "half.pt": lambda path, rows: torch.save(torch.tensor(rows).half(), path),
     "bfloat16.pt": lambda path, rows: torch.save(torch.tensor(rows).bfloat16(), path),
     "batch.pt": lambda path, rows: torch.save(torch.tensor(rows)[None].requires_grad_(), path),
@@ -76,6 +78,35 @@ def test_every_format_gives_the_same_model(tmp_path):
         assert model_of(paths) == expected, suffix
 
 
+def test_numpy_arrays_in_a_dict_are_read_and_stay_forbidden_elsewhere(tmp_path):
+    torch.save({"features": ROWS.astype("f2"), "coords": COORDS}, path := tmp_path / "bag.pt")
+    assert np.array_equal(read_features(str(path), None), ROWS)
+    assert np.array_equal(read_coords(path, 4), COORDS)
+    with pytest.raises(pickle.UnpicklingError):
+        torch.load(path)
+
+
+def test_an_hdf5_file_may_be_open_elsewhere(tmp_path):
+    save_h5(path := tmp_path / "bag.h5", features=ROWS)
+    with h5py.File(path) as elsewhere:
+        assert np.array_equal(read_features(str(path), None), ROWS)
+        assert np.array_equal(elsewhere["features"], ROWS)
+
+
+def test_links_are_followed_only_within_an_hdf5_file(tmp_path):
+    save_h5(tmp_path / "other.h5", features=ROWS)
+    save_h5(path := tmp_path / "bag.h5", uni=ROWS, conch=-ROWS)
+    layout = h5py.VirtualLayout(ROWS.shape, ROWS.dtype)
+    layout[:] = h5py.VirtualSource("absent.h5", "features", ROWS.shape)
+    with h5py.File(path, "a") as file:
+        file["near"], file["features"] = h5py.SoftLink("/uni"), h5py.ExternalLink("other.h5", "/")
+        file.create_virtual_dataset("virtual", layout)
+    assert np.array_equal(read_features(str(path), "near"), ROWS)
+    for key in (None, "virtual"):
+        with pytest.raises(ValueError, match=r"bag\.h5: '\w+' is an external link"):
+            read_features(str(path), key)
+
+
 class Touch:
     def __init__(self, path):
         self.path = path
@@ -86,6 +117,9 @@ class Touch:
 
 def test_a_pickled_object_is_refused_and_not_run(tmp_path):
     torch.save({"features": Touch(tmp_path / "ran")}, tmp_path / "bag.pt")
+    with pytest.raises(ValueError, match="pickled code is never run"):
+        Bags([tmp_path / "bag.pt"])
+    torch.save(np.array([[Touch(tmp_path / "ran")]]), tmp_path / "bag.pt")
     with pytest.raises(ValueError, match="pickled code is never run"):
         Bags([tmp_path / "bag.pt"])
     np.savez(tmp_path / "bag.npz", features=np.array([[Touch(tmp_path / "ran")]]))

@@ -1,9 +1,11 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+import tifffile
+from PIL import ExifTags, Image, ImageCms
 
 from ordinal_ext.data.images import Photos, is_image_name, open_photo, typical_size
 
@@ -53,10 +55,38 @@ def test_deep_pixels_are_scaled_and_not_clipped(tmp_path, dtype, white, suffix):
     assert (read(path) == picture()).all()
 
 
-def test_float_pixels_of_an_unknown_range_are_refused(tmp_path):
-    Image.fromarray(picture().astype(np.float32)).save(tmp_path / "float.tif")
-    with pytest.raises(ValueError, match=r"float\.tif.*between 0 and 1"):
-        open_photo(tmp_path / "float.tif")
+def adobe_rgb():
+    """A profile with the primaries and the gamma of Adobe RGB (1998)."""
+    options = {"whitepoint": [0.3127, 0.329], "primaries": [0.64, 0.33, 0.21, 0.71, 0.15, 0.06]}
+    return imagecodecs.cms_profile("rgb", gamma=563 / 256, **options)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "alpha.png", "deep.tif"])
+def test_a_colour_profile_is_applied(tmp_path, name):
+    green, as_adobe, path = (40, 180, 60), (106, 179, 71), tmp_path / name
+    image = Image.new("RGBA" if "alpha" in name else "RGB", (32, 16), as_adobe)
+    if name == "deep.tif":
+        tag = (ExifTags.Base.InterColorProfile, 7, len(adobe_rgb()), adobe_rgb(), True)
+        tifffile.imwrite(path, np.array(image, "u2") * 257, extratags=[tag])
+    else:
+        image.save(path, icc_profile=adobe_rgb(), quality=100)
+    assert np.abs(read(path).T - green).max() <= 4
+
+
+def test_an_srgb_profile_and_one_of_another_mode_change_nothing(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 32, 3), np.uint8)
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(pixels).save(tmp_path / "srgb.png", icc_profile=srgb)
+    assert (read(tmp_path / "srgb.png") == pixels.transpose(2, 0, 1)).all()
+    Image.fromarray(picture()).save(tmp_path / "grey.jpg", icc_profile=adobe_rgb(), quality=100)
+    assert (read(tmp_path / "grey.jpg") == picture()).all()
+
+
+@pytest.mark.parametrize("width", range(9, 17))
+def test_the_odd_pixel_of_a_border_lies_on_the_right(tmp_path, width):
+    Image.new("L", (width, 16), 255).save(tmp_path / "tall.png")
+    (columns,) = (read(tmp_path / "tall.png")[0, 0] == 255).nonzero()
+    assert (columns[0], len(columns)) == ((32 - width) // 2, width)
 
 
 def test_what_lies_under_transparency_does_not_show(tmp_path):
