@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,13 +13,9 @@ from python_tests.released import estimators
 
 def printed(*words):
     out = io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.suppress(SystemExit):  # --help exits
+    with contextlib.redirect_stdout(out):
         assert main(list(map(str, words))) == 0
     return out.getvalue()
-
-
-def flags(command):
-    return sorted(set(re.findall(r"(?<![\w-])--\w[\w-]*", printed(*command.split(), "--help"))))
 
 
 def written(frame, path):
@@ -31,6 +26,12 @@ def written(frame, path):
 def table(folder, seed):
     X, y = estimators.frame(folder, seed)
     return written(X.assign(note="none", grade=y), folder / f"{seed}.csv")
+
+
+def mixed_table(folder, seed):
+    X, y = estimators.mixed_frame(folder, seed)
+    names = [f"p{seed}-{row}" for row in range(len(X))]
+    return written(X.assign(name=names, grade=y), folder / f"{seed}.csv")
 
 
 def photo_folder(folder, seed):
@@ -69,12 +70,19 @@ class Command(NamedTuple):
 
 
 _GRADES = "--order low,medium,high --epochs 6 --device cpu"
+_MIXED = "--label grade --id name --categorical code"
 _BAGS = "--label active --filters 12 --max-iter 6 --tol 1e-9 --device cpu"
 COMMANDS = {
-    "table": Command("cnnpor", table, f"--label grade --drop note {_GRADES}"),
-    "photo-folder": Command("cnnpor", photo_folder, _GRADES),
-    "bag-table": Command("convmpt", bag_table, f"--bag id --window 2 {_BAGS}"),
-    "bag-list": Command("convmpt", bag_list, f"--path file --solver minibatch {_BAGS}"),
+    "0.1.0": {
+        "table": Command("cnnpor", table, f"--label grade --drop note {_GRADES}"),
+        "photo-folder": Command("cnnpor", photo_folder, _GRADES),
+        "bag-table": Command("convmpt", bag_table, f"--bag id --window 2 {_BAGS}"),
+        "bag-list": Command("convmpt", bag_list, f"--path file --solver minibatch {_BAGS}"),
+    },
+    "0.2.0": {
+        "table": Command("cnnpor", mixed_table, f"{_MIXED} {_GRADES}"),
+        "bag-table": Command("convmpt", bag_table, f"--bag id --pos-label no {_BAGS}"),
+        "bag-list": Command("convmpt", bag_list, f"--path file --pool-top 2 {_BAGS}"),
+    },
 }
-CHECKPOINTED = ["table", "bag-table", "bag-list"]
-WITH_FLAGS = ["", "train cnnpor", "train convmpt", "cv cnnpor", "cv convmpt", "predict", "evaluate"]
+CHECKPOINTED = {"0.1.0": ["table", "bag-table", "bag-list"], "0.2.0": ["table", "bag-table"]}

@@ -26,6 +26,17 @@ def frame(folder, seed):
     return pd.DataFrame(X, columns=list("abcd")), pd.Series(np.array(WORDS)[y])
 
 
+def mixed_frame(folder, seed):
+    """Categories in two spellings, and codes. Only the training rows have gaps."""
+    X, y = frame(folder, seed)
+    X["site"] = np.where(X["a"] > 0, "North", "south")
+    X["code"] = np.arange(len(X)) % 3 * 10
+    X.loc[5, "site"] = X.loc[5, "site"].upper()
+    if seed == 0:
+        X.loc[3, "b"], X.loc[4, "site"] = np.nan, None
+    return X, y
+
+
 def images(folder, seed):
     y = np.arange(24) % 3
     pixels = np.random.RandomState(seed).randint(0, 120, (24, 3, 4, 4))
@@ -38,6 +49,15 @@ def photos(folder, seed):
     paths = [folder / f"{seed}-{index}.ppm" for index in range(len(y))]
     for image, path in zip(pixels, paths, strict=True):
         Image.fromarray(image.transpose(1, 2, 0)).save(path)
+    return paths, y
+
+
+def deep_photos(folder, seed):
+    """Grey, of 12 bits in 16."""
+    pixels, y = images(folder, seed)
+    paths = [folder / f"{seed}-{index}.pgm" for index in range(len(y))]
+    for image, path in zip(pixels, paths, strict=True):
+        path.write_bytes(b"P5 4 4 65535\n" + (image[0].astype(int) * 16).astype(">u2").tobytes())
     return paths, y
 
 
@@ -91,6 +111,20 @@ class Fit(NamedTuple):
         held_out = self.data(folder, seed=1) if self.validated else None
         return model.fit(*self.data(folder, seed=0), validation_data=held_out)
 
+    def calibrate(self, model, folder):
+        promise = {} if isinstance(model, CNNPOR) else {"fpr": 0.3}
+        return model.calibrate(*self.data(folder, seed=3), **promise)
+
+    def calibrated_outputs(self, model, folder):
+        X = self.data(folder, seed=2)[0][:8]
+        if isinstance(model, CNNPOR):
+            return self.outputs(model, folder) | {"interval": model.predict_interval(X, 0.8)}
+        return self.outputs(model, folder) | {
+            "margins": model.margins(X),
+            "predict_proba": model.predict_proba(X),
+            "promise_": model.promise_,
+        }
+
     def outputs(self, model, folder):
         """What a fitted model gives for new inputs, and what it shows of itself."""
         X = self.data(folder, seed=2)[0][:8]
@@ -136,16 +170,33 @@ _SMALL = {
         lambda: pusher(solver="minibatch", activation=None), bag_files, validated=True
     ),
 }
-PICKLED = _SMALL | {
-    "mlp-frame": Fit(lambda: grader(order=WORDS, decode="median"), frame, validated=True),
-    "lenet-images": Fit(grader, images),
+_CALIBRATED = {
+    "module-table": Fit(lambda: grader(backbone=backbone(4), decode="kappa"), table),
+    "plain-bags": Fit(lambda: grader(recipe="plain", filters=4, window=2, pool_top=2), bags),
+    "top-pooling": Fit(lambda: pusher(pool_top=3, pos_label="no"), bag_frames),
+    "patches": Fit(lambda: pusher(backbone=nn.AvgPool2d(2)), deep_photos),
 }
+_LARGE = {
+    "mixed-frame": Fit(lambda: grader(order=WORDS, categorical=["code"]), mixed_frame),
+    "frozen-patches": Fit(
+        lambda: grader(backbone=nn.AvgPool2d(2), freeze_backbone=True, filters=4), photos
+    ),
+}
+_MLP = Fit(lambda: grader(order=WORDS, decode="median"), frame, validated=True)
+
+PICKLED = {
+    "0.1.0": _SMALL | {"mlp-frame": _MLP, "lenet-images": Fit(grader, images)},
+    "0.2.0": _CALIBRATED | {"mixed-frame": _LARGE["mixed-frame"]},
+}
+# Calibrated, then saved. The first release's model files are the command line's.
+SAVED = {"0.2.0": _CALIBRATED | {"frozen-patches": _LARGE["frozen-patches"]}}
 # The command line's checkpoints add the MLP on a table.
-CHECKPOINTED = _SMALL | {
-    "lenet-photos": Fit(grader, photos),
-    "unseeded": Fit(lambda: grader(backbone=backbone(4), random_state=None), table),
+CHECKPOINTED = {
+    "0.1.0": _SMALL
+    | {
+        "lenet-photos": Fit(grader, photos),
+        "unseeded": Fit(lambda: grader(backbone=backbone(4), random_state=None), table),
+    },
+    "0.2.0": {name: _CALIBRATED[name] for name in ("module-table", "top-pooling", "patches")},
 }
-UNFITTED = {
-    "CNNPOR": PICKLED["mlp-frame"],
-    "ConvMPT": PICKLED["dual-arrays"],
-}
+UNFITTED = {release: {"CNNPOR": _MLP, "ConvMPT": _SMALL["dual-arrays"]} for release in PICKLED}

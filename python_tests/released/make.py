@@ -1,14 +1,14 @@
-"""Writes the stored files with release 0.1.0. They are never written again by later code.
+"""Writes the stored files of a release, with that release. Later code never writes them again.
 
-PYTHONPATH=/a/built/checkout/of/10a030e:. python python_tests/released/make.py
+PYTHONPATH=/a/built/checkout/of/the/release:. python python_tests/released/make.py 0.2.0
 """
 
 import contextlib
-import inspect
 import json
 import pickle
 import pkgutil
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from torch.export import Dim
 
-import ordinal_ext as ox
 from python_tests.released import commands, estimators, modules
-from python_tests.released.stored import FOLDER, parameters, plain
+from python_tests.released.stored import FOLDER, plain
 
-OPS = ["rank_hinge", "bag_max", "bag_max_backward", "gather_rows"]
-REFERENCES = ["adjacent_rank_hinge", "cnnpor_loss", "pos_at_top_loss", "bag_max_conv"]
+RELEASE = sys.argv[1]
+HOME = FOLDER / RELEASE
+_CHECKPOINT_MODULE = "_checkpoint" if RELEASE == "0.1.0" else "engine.checkpoint"
 
 
 class Stopped(Exception):
@@ -31,7 +31,7 @@ class Stopped(Exception):
 
 @contextlib.contextmanager
 def stopped_midway():
-    checkpoint = pkgutil.resolve_name("ordinal_ext.training._checkpoint:Checkpoint")
+    checkpoint = pkgutil.resolve_name(f"ordinal_ext.training.{_CHECKPOINT_MODULE}:Checkpoint")
     save = checkpoint.save
 
     def save_then_stop(self, network, optimizer, progress):
@@ -44,11 +44,11 @@ def stopped_midway():
 
 
 def scratch():
-    return Path(tempfile.mkdtemp(dir=FOLDER / "scratch"))
+    return Path(tempfile.mkdtemp(dir=HOME / "scratch"))
 
 
 def checkpoints(home):
-    for name, fit in estimators.CHECKPOINTED.items():
+    for name, fit in estimators.CHECKPOINTED[RELEASE].items():
         folder = scratch()
         with stopped_midway():
             fit.run(fit.model().set_params(checkpoint=folder), folder)
@@ -58,19 +58,26 @@ def checkpoints(home):
 
 
 def pickled_estimators(home):
-    for name, fit in estimators.PICKLED.items():
+    for name, fit in estimators.PICKLED[RELEASE].items():
         model = fit.run(fit.model(), scratch())
         (home / f"{name}.pickle").write_bytes(pickle.dumps(model))
         yield name, fit.outputs(model, scratch())
-    for name, fit in estimators.UNFITTED.items():
+    for name, fit in estimators.UNFITTED[RELEASE].items():
         (home / f"{name}.pickle").write_bytes(pickle.dumps(fit.model()))
         yield name, fit.outputs(fit.run(fit.model(), scratch()), scratch())
 
 
+def saved_models(home):
+    for name, fit in estimators.SAVED.get(RELEASE, {}).items():
+        model = fit.calibrate(fit.run(fit.model(), scratch()), scratch())
+        model.save(home / f"{name}.safetensors")
+        yield name, fit.calibrated_outputs(model, scratch())
+
+
 def command_line(home):
-    for name, command in commands.COMMANDS.items():
+    for name, command in commands.COMMANDS[RELEASE].items():
         folder, model = scratch(), home / f"{name}.safetensors"
-        if name in commands.CHECKPOINTED:
+        if name in commands.CHECKPOINTED[RELEASE]:
             with stopped_midway():
                 command.train(folder, model, "--checkpoint", folder)
             shutil.copy(folder / "checkpoint.safetensors", home / f"{name}-checkpoint.safetensors")
@@ -79,20 +86,17 @@ def command_line(home):
 
 
 def pickled_modules(home):
-    for name, (build, inputs) in modules.MODULES.items():
+    for name, (build, inputs) in modules.MODULES[RELEASE].items():
         module = build()
         torch.save(module, home / f"{name}.pt")
         state = plain(module.state_dict())
         yield name, {"state_dict": state, "outputs": modules.descend(module, inputs())}
     (home / "RankSampler.pickle").write_bytes(pickle.dumps(modules.sampler()))
     yield "RankSampler", modules.batches(modules.sampler())
-    # A pickle names a function or a class by the private module that defines it.
-    named = {name: pkgutil.resolve_name(name) for name in public_names()}
-    (home / "names.pickle").write_bytes(pickle.dumps(named))
 
 
 def programs(home):
-    for name, (build, inputs) in modules.PROGRAMS.items():
+    for name, (build, inputs) in modules.PROGRAMS[RELEASE].items():
         module = build()
         program = torch.export.export(module, inputs(), dynamic_shapes=[{0: Dim.DYNAMIC}] * 2)
         for node in program.graph.nodes:
@@ -102,43 +106,22 @@ def programs(home):
     yield "torch", torch.__version__
 
 
-def public_names():
-    for module in ("ordinal_ext", "ordinal_ext.nn", "ordinal_ext.metrics", "ordinal_ext.training"):
-        names = (f"{module}:{name}" for name in pkgutil.resolve_name(module).__all__)
-        yield from (name for name in names if callable(pkgutil.resolve_name(name)))
-    yield from (f"ordinal_ext.reference:{name}" for name in REFERENCES)
-    yield "ordinal_ext.cli:main"
-
-
-def interface(home):
-    signatures = {}
-    for name in public_names():
-        thing = pkgutil.resolve_name(name)
-        signatures[name] = parameters(thing)
-        for method, function in inspect.getmembers(thing, inspect.isroutine):
-            if method[0] != "_" and function.__module__.startswith(ox.__name__):
-                signatures[f"{name}.{method}"] = parameters(function)
-    yield from signatures.items()
-    yield "schemas", {op: str(getattr(torch.ops.ordinal_ext, op).default._schema) for op in OPS}
-    yield "flags", {command: commands.flags(command) for command in commands.WITH_FLAGS}
-
-
 GROUPS = {
     "checkpoints": checkpoints,
     "estimators": pickled_estimators,
+    "models": saved_models,
     "commands": command_line,
     "modules": pickled_modules,
     "programs": programs,
-    "interface": interface,
 }
 
 if __name__ == "__main__":
-    (FOLDER / "scratch").mkdir(parents=True)
+    (HOME / "scratch").mkdir(parents=True)
     for group, write in GROUPS.items():
         np.random.seed(0)
         torch.manual_seed(0)
-        (FOLDER / group).mkdir()
-        results = write(FOLDER / group)
+        (HOME / group).mkdir()
+        results = write(HOME / group)
         lines = ",\n".join(f'"{name}": {json.dumps(plain(result))}' for name, result in results)
-        (FOLDER / group / "expected.json").write_text(f"{{\n{lines}\n}}\n")
-    shutil.rmtree(FOLDER / "scratch")
+        (HOME / group / "expected.json").write_text(f"{{\n{lines}\n}}\n")
+    shutil.rmtree(HOME / "scratch")

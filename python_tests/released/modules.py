@@ -43,6 +43,35 @@ def pos_at_top(x, ranks):
     return ox.pos_at_top_loss(x[:, 0], ranks, top_k=2)
 
 
+def weighted_cnnpor(x, ranks):
+    return ox.cnnpor_loss(x[:, :GRADES], x[:, -1], ranks, sample_weight=1 + ranks.clamp(min=0) / 2)
+
+
+def filters():
+    return (torch.arange(5.0 * FEATURES * 2) * 7 % 11 - 5).view(5, FEATURES, 2) / 8
+
+
+def inside(lengths):
+    return torch.arange(4) < lengths[:, None]
+
+
+def by_batch(x, ranks):
+    return ox.bag_max_conv(x, filters(), batch=ranks.clamp(min=0), num_bags=GRADES)
+
+
+def top_of_mask(x, lengths):
+    return ox.bag_topk_conv(x, filters(), k=2, mask=inside(lengths).flip(1), activation="relu")
+
+
+def in_batch_maxsim(x, lengths):
+    mask = inside(lengths)
+    return ox.maxsim(x[:2].tanh(), x, query_mask=mask[:2], document_mask=mask)
+
+
+def own_maxsim(x, lengths):
+    return ox.maxsim(x.tanh(), torch.stack([x, x.cos()], 1), query_mask=inside(lengths))
+
+
 class Loss(nn.Module):
     def __init__(self, loss):
         super().__init__()
@@ -70,13 +99,31 @@ def bag_layer():
     return ox.nn.BagMaxConv(FEATURES, 5, window=3, padding=1, activation="sigmoid")
 
 
+def top_layer():
+    return ox.nn.BagTopKConv(FEATURES, 5, k=2, window=2, activation="tanh")
+
+
 PROGRAMS = {
-    "adjacent_rank_hinge": (lambda: Loss(hinge), rows),
-    "cnnpor_loss": (lambda: Loss(cnnpor), rows),
-    "cnnpor_loss-paired": (lambda: Loss(paired_cnnpor), rows),
-    "pos_at_top_loss": (lambda: Loss(pos_at_top), rows),
-    "bag_max_conv": (Pooling, packed),
-    "BagMaxConv-padded": (bag_layer, padded),
+    "0.1.0": {
+        "adjacent_rank_hinge": (lambda: Loss(hinge), rows),
+        "cnnpor_loss": (lambda: Loss(cnnpor), rows),
+        "cnnpor_loss-paired": (lambda: Loss(paired_cnnpor), rows),
+        "pos_at_top_loss": (lambda: Loss(pos_at_top), rows),
+        "bag_max_conv": (Pooling, packed),
+        "BagMaxConv-padded": (bag_layer, padded),
+    },
+    "0.2.0": {
+        "adjacent_rank_hinge": (lambda: Loss(hinge), rows),
+        "cnnpor_loss": (lambda: Loss(cnnpor), rows),
+        "cnnpor_loss-weighted": (lambda: Loss(weighted_cnnpor), rows),
+        "pos_at_top_loss": (lambda: Loss(pos_at_top), rows),
+        "bag_max_conv": (Pooling, packed),
+        "bag_max_conv-batch": (lambda: Loss(by_batch), rows),
+        "bag_topk_conv-mask": (lambda: Loss(top_of_mask), padded),
+        "BagTopKConv": (top_layer, packed),
+        "maxsim": (lambda: Loss(in_batch_maxsim), padded),
+        "maxsim-candidates": (lambda: Loss(own_maxsim), padded),
+    },
 }
 
 
@@ -91,22 +138,37 @@ def logits_scores_and_ranks():
 
 
 MODULES = {
-    "BagMaxConv": (bag_layer, packed),
-    "BagMaxConv-from_conv1d": (
-        lambda: ox.nn.BagMaxConv.from_conv1d(nn.Conv1d(FEATURES, 5, 2, bias=False)),
-        padded,
-    ),
-    "OrdinalHead": (lambda: ox.nn.OrdinalHead(FEATURES, GRADES), lambda: rows()[:1]),
-    "AdjacentRankHingeLoss": (
-        lambda: ox.nn.AdjacentRankHingeLoss(GRADES, margin=0.5, pairs="aligned"),
-        scores_and_ranks,
-    ),
-    "CNNPORLoss": (ox.nn.CNNPORLoss, logits_scores_and_ranks),
-    "CNNPORLoss-paired": (
-        lambda: ox.nn.CNNPORLoss(C=2.0, class_weight=[1, 2, 3, 4], paired=torch.arange(20) >= 8),
-        logits_scores_and_ranks,
-    ),
-    "PosAtTopLoss": (lambda: ox.nn.PosAtTopLoss(top_k=2, reduction="sum"), scores_and_ranks),
+    "0.1.0": {
+        "BagMaxConv": (bag_layer, packed),
+        "BagMaxConv-from_conv1d": (
+            lambda: ox.nn.BagMaxConv.from_conv1d(nn.Conv1d(FEATURES, 5, 2, bias=False)),
+            padded,
+        ),
+        "OrdinalHead": (lambda: ox.nn.OrdinalHead(FEATURES, GRADES), lambda: rows()[:1]),
+        "AdjacentRankHingeLoss": (
+            lambda: ox.nn.AdjacentRankHingeLoss(GRADES, margin=0.5, pairs="aligned"),
+            scores_and_ranks,
+        ),
+        "CNNPORLoss": (ox.nn.CNNPORLoss, logits_scores_and_ranks),
+        "CNNPORLoss-paired": (
+            lambda: ox.nn.CNNPORLoss(
+                C=2.0, class_weight=[1, 2, 3, 4], paired=torch.arange(20) >= 8
+            ),
+            logits_scores_and_ranks,
+        ),
+        "PosAtTopLoss": (lambda: ox.nn.PosAtTopLoss(top_k=2, reduction="sum"), scores_and_ranks),
+    },
+    "0.2.0": {
+        "BagMaxConv": (bag_layer, packed),
+        "BagTopKConv": (top_layer, padded),
+        "OrdinalHead": (lambda: ox.nn.OrdinalHead(FEATURES, GRADES), lambda: rows()[:1]),
+        "AdjacentRankHingeLoss": (lambda: ox.nn.AdjacentRankHingeLoss(GRADES), scores_and_ranks),
+        "CNNPORLoss": (
+            lambda: ox.nn.CNNPORLoss(class_weight=[1, 2, 3, 4]),
+            logits_scores_and_ranks,
+        ),
+        "PosAtTopLoss": (lambda: ox.nn.PosAtTopLoss(top_k=2), scores_and_ranks),
+    },
 }
 
 

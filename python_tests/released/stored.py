@@ -1,12 +1,11 @@
-"""Where the release's files lie, and how a result is compared with the one that it gave."""
+"""Where the releases' files lie, and how a result is compared with the one that it gave."""
 
-import inspect
 import json
 from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).parent / "0.1.0"
+FOLDER = Path(__file__).parent
 
 
 def plain(result):
@@ -14,8 +13,14 @@ def plain(result):
     return json.loads(json.dumps(result, default=lambda array: array.tolist()))
 
 
-def expected(group):
-    return json.loads((FOLDER / group / "expected.json").read_text())
+def expected(release, group):
+    return json.loads((FOLDER / release / group / "expected.json").read_text())
+
+
+def each_of(catalogue):
+    """Runs a test on every name of every release."""
+    cases = [(release, name) for release, names in catalogue.items() for name in names]
+    return pytest.mark.parametrize(("release", "name"), cases)
 
 
 def assert_as_released(result, released, tolerance):
@@ -34,11 +39,3 @@ def _compare(found, wanted, tolerance, where):
         assert found == pytest.approx(wanted, rel=tolerance, abs=tolerance), where
     else:
         assert found == wanted, where
-
-
-def parameters(function):
-    """Each parameter's name, kind and default."""
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(function).parameters.values()
-    ]
