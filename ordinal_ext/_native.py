@@ -3,7 +3,7 @@
 import ctypes
 import importlib.util
 import os
-from typing import Any, NoReturn
+from typing import Any
 
 import torch  # first, because our libraries link against its own
 
@@ -88,24 +88,6 @@ def missing_cuda() -> str | None:
     )
 
 
-def _refuse_cuda(*_: object) -> NoReturn:
-    raise RuntimeError(f"a tensor is on a GPU, but {missing_cuda()}")
-
-
 _CUDA_ARCHS, _CUDA_LACK = _load_cuda()
-if _CUDA_LACK:
-    for _op in (
-        "rank_hinge",
-        "cnnpor_loss",
-        "pos_at_top_loss",
-        "bag_pool",
-        "bag_pool_backward",
-        "bag_max",
-        "bag_max_backward",
-        "mask_rows",
-        "batch_rows",
-    ):
-        torch.library.impl(f"ordinal_ext::{_op}", "CUDA", _refuse_cuda)
-
 use_isa(os.environ.get("ORDINAL_EXT_ISA") or _ISAS[-1])
 use_screening(_screening_from(os.environ.get("ORDINAL_EXT_SCREEN") or "1"))

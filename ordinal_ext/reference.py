@@ -134,7 +134,7 @@ def bag_topk_conv(
     padding: int = 0,
     activation: str | None = None,
     return_indices: bool = False,
-    allow_tf32: bool = False,
+    allow_tf32: bool | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     real = torch.promote_types(x.dtype, torch.float32)
     filters = (weight if weight.dim() == 3 else weight[:, :, None]).to(real)
@@ -194,7 +194,7 @@ def maxsim(
     *,
     query_mask: Tensor | None = None,
     document_mask: Tensor | None = None,
-    allow_tf32: bool = False,
+    allow_tf32: bool | None = None,
 ) -> Tensor:
     real = torch.promote_types(queries.dtype, torch.float32)
     queries, documents, own = queries.to(real), documents.to(real), documents.dim() == 4

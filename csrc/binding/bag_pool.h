@@ -44,7 +44,7 @@ struct BagPoolBackwardCall {
   std::tuple<Tensor, Tensor, Tensor> outputs;  // the gradients of x, weight and bias
 };
 
-// The four ops, for a back end with a static `run(given, call)` for each kind of call.
+// The two ops, for a back end with a static `run(given, call)` for each kind of call.
 template <class Backend>
 class BagPoolOps {
  public:
@@ -52,8 +52,6 @@ class BagPoolOps {
   static void implement(Library& library) {
     library.impl("bag_pool", TORCH_BOX(&bag_pool));
     library.impl("bag_pool_backward", TORCH_BOX(&bag_pool_backward));
-    library.impl("bag_max", TORCH_BOX(&bag_max));
-    library.impl("bag_max_backward", TORCH_BOX(&bag_max_backward));
   }
 
  private:
@@ -82,26 +80,6 @@ class BagPoolOps {
     return run<BagPoolBackwardCall>(
         {x, weight, std::nullopt, std::nullopt, padding, activation, order, groups, table},
         grad_values, values, indices, wants_x, wants_weight, wants_bias);
-  }
-
-  // Only stored programs call these two.
-  static std::tuple<Tensor, Tensor> bag_max(const Tensor& x, const Tensor& weight,
-                                            const OptionalTensor& bias,
-                                            const OptionalTensor& offsets,
-                                            const OptionalTensor& lengths, int64_t padding,
-                                            int64_t activation) {
-    const auto [values, indices, table] = run<BagPoolCall>(
-        {x, weight, offsets, lengths, padding, activation}, bias, std::nullopt, false, false);
-    return {values, indices};
-  }
-
-  static Triple bag_max_backward(const Tensor& grad_values, const OptionalTensor& values,
-                                 const Tensor& indices, const Tensor& x, const Tensor& weight,
-                                 const OptionalTensor& offsets, const OptionalTensor& lengths,
-                                 int64_t padding, int64_t activation, bool wants_x,
-                                 bool wants_weight, bool wants_bias) {
-    return run<BagPoolBackwardCall>({x, weight, offsets, lengths, padding, activation}, grad_values,
-                                    values, indices, wants_x, wants_weight, wants_bias);
   }
 };
 

@@ -6,6 +6,7 @@
 #include "bag_rows/cpu.h"
 #include "binding/bag_pool.h"
 #include "binding/bag_rows.h"
+#include "binding/library.h"
 #include "binding/losses.h"
 #include "cnnpor_loss/cpu.h"
 #include "pos_at_top_loss/cpu.h"
@@ -48,7 +49,8 @@ struct BagRowsOnCpu {
 
 // Exported programs store these schemas: an argument may only be added last, with a default.
 // Options are integers, because torch 2.13 leaks each string that crosses the stable ABI.
-STABLE_TORCH_LIBRARY(ordinal_ext, library) {
+STABLE_TORCH_LIBRARY(ordinal_ext, torch_library) {
+  Library library(torch_library);
   library.def(
       "rank_hinge(Tensor scores, Tensor ranks, int num_ranks, float margin, bool aligned, "
       "bool mean, bool bridge_gaps, int ignore_index) -> (Tensor, Tensor)");
@@ -69,16 +71,10 @@ STABLE_TORCH_LIBRARY(ordinal_ext, library) {
       "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)");
   library.def("mask_rows(Tensor mask) -> (Tensor, Tensor)");
   library.def("batch_rows(Tensor batch, SymInt num_bags) -> (Tensor, Tensor)");
-  library.def(
-      "bag_max(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
-      "int padding, int activation) -> (Tensor, Tensor)");
-  library.def(
-      "bag_max_backward(Tensor grad_values, Tensor? values, Tensor indices, Tensor x, "
-      "Tensor weight, Tensor? offsets, Tensor? lengths, int padding, int activation, "
-      "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, library) {
+STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, torch_library) {
+  Library library(torch_library);
   LossOps<LossesOnCpu>::implement(library);
   BagPoolOps<BagsOnCpu>::implement(library);
   BagRowsOps<BagRowsOnCpu>::implement(library);

@@ -8,6 +8,7 @@
 #include "binding/bag_pool.h"
 #include "binding/bag_rows.h"
 #include "binding/cuda_device.h"
+#include "binding/library.h"
 #include "binding/losses.h"
 #include "cnnpor_loss/cuda.h"
 #include "common/check.h"
@@ -85,16 +86,6 @@ struct BagsOnCuda {
 
   static void run(const BagPoolInputs& given, BagPoolBackwardCall& call) {
     DeviceCall device(given.x);
-    bag_pool::Bags& bags = call.params.bags;
-    if (!given.table) {  // as in a stored program's `bag_max_backward`
-      Tensor& table =
-          call.inputs.emplace_back(allocate(given.x, {2, bags.count + 1}, ScalarType::Long));
-      if (!upload_table(given, device, table, bags)) {
-        auto* entries = static_cast<int64_t*>(table.mutable_data_ptr());
-        cuda::write_bag_table(call.params, entries, device.context());
-        bags.use_table(entries);
-      }
-    }
     cuda::run_bag_pool(call.params, device.context());
   }
 };
@@ -109,7 +100,8 @@ struct BagRowsOnCuda {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CUDA, library) {
+STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CUDA, torch_library) {
+  Library library(torch_library);
   LossOps<LossesOnCuda>::implement(library);
   BagPoolOps<BagsOnCuda>::implement(library);
   BagRowsOps<BagRowsOnCuda>::implement(library);

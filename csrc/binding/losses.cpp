@@ -70,6 +70,8 @@ CnnporLossCall::CnnporLossCall(const RankHingeCall& hinge, const Tensor& logits,
   const auto& [loss, score_gradient] = hinge.outputs;
   const Tensor& scores = hinge.inputs[0];
   const int64_t rows = hinge.params.size, grades = hinge.params.num_ranks;
+  OX_CHECK(scores.dim() == 1 || (scores.dim() == 2 && scores.size(1) == 1),
+           "scores must be [N] or [N, 1], but is ", shape_name(scores));
   const auto take = [&](const Tensor& tensor, const char* name, int64_t size) -> const Tensor& {
     check_same_device(tensor, name, scores, "scores");
     OX_CHECK(tensor.numel() == size, name, " has the shape ", shape_name(tensor),

@@ -88,7 +88,9 @@ def all_gather_rows(rows: Tensor, counts: Sequence[int], group: "dist.ProcessGro
 
 
 def _find_group(name: Any) -> "dist.ProcessGroup":
-    return torch._C._distributed_c10d._resolve_process_group(name)
+    from ordinal_ext.ops import _internals
+
+    return _internals.find_group(name)
 
 
 def _all_gather(tensor: Tensor, group: "dist.ProcessGroup") -> list[Tensor]:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ordinal_ext.ops._arguments import check_at_least, check_choice
+from ordinal_ext.ops._arguments import TF32_CHOICES, check_at_least, check_choice
 from ordinal_ext.ops._bags.pooling import ACTIVATIONS, check_k, pool_bags
 from ordinal_ext.ops._bags.tracing import refuse_script
 
@@ -18,7 +18,7 @@ class _BagConv(nn.Module):
 
     bias: nn.Parameter | None
     k: int | None = None
-    allow_tf32 = False  # for the pickles that lack it
+    allow_tf32: bool | None = False  # for the pickles that lack it
     __prepare_scriptable__ = refuse_script
 
     def __init__(
@@ -30,13 +30,13 @@ class _BagConv(nn.Module):
         padding: int = 0,
         activation: str | None = None,
         bias: bool = True,
-        allow_tf32: bool = False,
+        allow_tf32: bool | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_choice("activation", activation, ACTIVATIONS)
-        check_choice("allow_tf32", allow_tf32, (False, True))
+        check_choice("allow_tf32", allow_tf32, TF32_CHOICES)
         self.in_features = check_at_least("in_features", in_features, 1)
         self.filters = check_at_least("filters", filters, 1)
         self.window = check_at_least("window", window, 1)
@@ -146,7 +146,8 @@ class BagMaxConv(_BagConv):
         padding: Zero rows added at both ends of each bag, unless it is empty. Indices count them.
         activation: `None`, `"relu"`, `"tanh"` or `"sigmoid"`.
         bias: Whether to learn a bias.
-        allow_tf32: Let a GPU multiply float32 in TF32.
+        allow_tf32: Let a GPU multiply float32 in TF32. `None` follows
+            `torch.set_float32_matmul_precision`.
     """
 
 

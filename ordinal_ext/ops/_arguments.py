@@ -6,6 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+TF32_CHOICES = (None, False, True)
+_INTEGERS = (int, torch.SymInt, Integral)
+_REALS = (float, int, torch.SymFloat, Real)
+
 
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
@@ -21,7 +25,7 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
 
 
 def check_integer(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, Integral)):
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise TypeError(f"{name} must be an integer, but is {value!r}")
     number = int(value)
     if not -(2**63) <= number < 2**63:
@@ -37,6 +41,19 @@ def check_at_least(name: str, value: Any, lowest: int) -> int:
 
 
 def check_real(name: str, value: Any) -> float:
-    if not isinstance(value, (float, int, torch.SymFloat, Real)):
+    if not isinstance(value, _REALS):
         raise TypeError(f"{name} must be a number, but is {value!r}")
     return float(value)
+
+
+def resolve_tf32(allow_tf32: bool | None) -> bool:
+    """Whether a GPU may multiply float32 in TF32. `None` follows torch's setting for its own."""
+    if allow_tf32 is not None:
+        check_choice("allow_tf32", allow_tf32, TF32_CHOICES)
+        return bool(allow_tf32)
+    if torch.compiler.is_compiling():
+        from ordinal_ext.ops import _internals
+
+        return _internals.matmul_precision() == "tf32"
+    # This reflects every way to set it. The older getters raise once a program has used this one.
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")

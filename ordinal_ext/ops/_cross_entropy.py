@@ -1,7 +1,7 @@
 """CNNPOR's cross-entropy in plain PyTorch ops, for what its fused op cannot do.
 
-That is to stop between the rows and their sum, as a process group needs; to differentiate
-`class_weight`; and to follow `torch.func`.
+That is to stop between the rows and their sum, as a process group needs, and to differentiate
+`class_weight`.
 """
 
 import math
@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ordinal_ext.ops._rows import as_int64, loss_dtype, repeatable_sum
-from ordinal_ext.ops._slopes import is_transformed
 
 # Stands for the rank of a row whose sample weight is bad, so that every process learns of it.
 _BAD_WEIGHT = -(2**63) + 1
@@ -51,15 +50,17 @@ def row_terms(
     return entropies, weights, scores.flatten().to(loss_dtype(scores)), ranks
 
 
+def check_weights(rows: Sequence[Tensor]) -> None:
+    from ordinal_ext.ops import _internals
+
+    _internals.assert_all(
+        rows[3] != _BAD_WEIGHT, "each sample_weight must be finite and at least 0"
+    )
+
+
 def weighted_sum(rows: Sequence[Tensor], mean: bool) -> Tensor:
     """The cross-entropy, from the `row_terms` of one process or of many."""
-    entropies, weights, _, ranks = rows
-    valid = ranks != _BAD_WEIGHT
-    torch._assert_async(
-        # `vmap` cannot assert for each sample, and `_is_all_true` answers for all at once.
-        valid._is_all_true() if is_transformed() else valid.all(),
-        "each sample_weight must be finite and at least 0",
-    )
+    entropies, weights = rows[:2]
     if mean:
         total = repeatable_sum(weights)
         weights = weights / total.masked_fill(total == 0, 1)

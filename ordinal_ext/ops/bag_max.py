@@ -19,7 +19,7 @@ class _Options(TypedDict, total=False):
     num_bags: int | None
     padding: int
     activation: str | None
-    allow_tf32: bool
+    allow_tf32: bool | None
 
 
 @overload
@@ -54,7 +54,7 @@ def bag_max_conv(
     padding: int = 0,
     activation: str | None = None,
     return_indices: bool = False,
-    allow_tf32: bool = False,
+    allow_tf32: bool | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """For each bag and filter, `activation(max over windows of (filter · window) + bias)`.
 
@@ -75,7 +75,8 @@ def bag_max_conv(
         activation: `None`, `"relu"`, `"tanh"` or `"sigmoid"`.
         return_indices: Also return the first row of each winning window, or -1 for an empty bag.
             It is a row of `x[b]` with `mask`, of `x` with `batch`, and otherwise of its bag.
-        allow_tf32: Let a GPU multiply float32 in TF32.
+        allow_tf32: Let a GPU multiply float32 in TF32. `None` follows
+            `torch.set_float32_matmul_precision`.
 
     Returns:
         The values `[B, m]`, or those and the int64 indices `[B, m]`.
@@ -119,7 +120,7 @@ def bag_topk_conv(
     padding: int = 0,
     activation: str | None = None,
     return_indices: bool = False,
-    allow_tf32: bool = False,
+    allow_tf32: bool | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Each filter's `k` highest responses in each bag, highest first. `k` is 1 to 64.
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ordinal_ext.ops import _cross_entropy
 from ordinal_ext.ops._arguments import check_real, check_tensor
 from ordinal_ext.ops._autograd import differentiable
+from ordinal_ext.ops._gradients import eager_loss
+from ordinal_ext.ops._modes import is_transformed
 from ordinal_ext.ops._rows import (
     FLOATS,
     check_floating,
@@ -20,7 +23,6 @@ from ordinal_ext.ops._rows import (
     loss_dtype,
     repeatable_sum,
 )
-from ordinal_ext.ops._slopes import chain, is_transformed
 from ordinal_ext.ops.rank_hinge import hinge_options, rank_hinge
 
 Gather = Callable[[Sequence[Tensor]], Sequence[Tensor]]
@@ -76,11 +78,19 @@ def loss_of_rows(
     gather: Gather | None = None,
 ) -> Tensor:
     """`cnnpor_loss` with `hinge_options`, over the rows that `gather` makes of these."""
-    _check_rows(logits, scores, ranks, class_weight, sample_weight, paired)
     C = check_real("C", C)
     if not 0 <= C < math.inf:
         raise ValueError(f"C is {C}, but must be finite and at least 0")
+    if gather is None and class_weight is sample_weight is paired is None and not is_compiling():
+        # The op refuses all that the checks do, which would be a tenth of a small call.
+        try:
+            if logits.dtype is scores.dtype:
+                return _fused(logits, scores, ranks, None, None, None, C, *options)[0]
+        except Exception:
+            _check_rows(logits, scores, ranks, None, None, None)  # to name the cause
+            raise
 
+    _check_rows(logits, scores, ranks, class_weight, sample_weight, paired)
     if gather is None and _can_fuse(class_weight, C):
         if (logits.dtype == torch.float64) != (scores.dtype == torch.float64):
             logits, scores = logits.double(), scores.double()
@@ -95,52 +105,54 @@ def loss_of_rows(
         logits, scores, ranks, class_weight, sample_weight, paired, ignore_index
     )
     rows = rows if gather is None else gather(rows)
+    if gather is not None or sample_weight is not None:
+        _cross_entropy.check_weights(rows)
     entropy = _cross_entropy.weighted_sum(rows, mean)
     return entropy + C * rank_hinge(*rows[2:], logits.shape[1], *options)[0]
 
 
 def _can_fuse(class_weight: Tensor | None, C: float) -> bool:
-    if is_transformed() or (class_weight is not None and class_weight.requires_grad):
+    if class_weight is not None and (class_weight.requires_grad or is_transformed(class_weight)):
         return False
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         return True
     # An op holds a float as a constant, so a schedule of C would compile at every step.
     return torch.fx.experimental.symbolic_shapes.has_static_value(C)
 
 
-def _fake(logits: Tensor, scores: Tensor, *_: Any) -> tuple[Tensor, ...]:
+def _fake(logits: Tensor, scores: Tensor, ranks: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    _check_rows(logits, scores, ranks, None, None, None)
     shapes = (), logits.shape, scores.shape, logits.shape[:1]
     return tuple(logits.new_empty(shape, dtype=loss_dtype(logits)) for shape in shapes)
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    # Only outputs are saved, so the caller may overwrite the inputs before the backward pass.
     ctx.mark_non_differentiable(*output[2:])
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*output[1:])
 
 
 def _backward(
-    ctx: Any, grad_loss: Tensor | None, grad_logit_slopes: Tensor | None, *_: None
+    ctx: Any, grad_loss: Tensor | None, grad_logit_gradient: Tensor | None, *_: None
 ) -> tuple[Tensor | None, ...]:
     wanted = ctx.needs_input_grad
     if wanted[3]:
         raise RuntimeError("class_weight needs a gradient, but did not when this program was made")
-    logit_slopes, score_slopes, row_weights = ctx.saved_tensors
+    logit_gradient, score_gradient, row_weights = ctx.saved_tensors
     grad_logits = grad_scores = None
     if grad_loss is not None:
-        grad_logits, grad_scores = chain((logit_slopes, score_slopes), grad_loss)
-    if grad_logit_slopes is not None:
-        second = _hessian_product(logit_slopes, row_weights, grad_logit_slopes)
+        grad_logits, grad_scores = logit_gradient * grad_loss, score_gradient * grad_loss
+    if grad_logit_gradient is not None:
+        second = _hessian_product(logit_gradient, row_weights, grad_logit_gradient)
         grad_logits = second if grad_logits is None else grad_logits + second
     return (grad_logits, grad_scores) + (None,) * (len(wanted) - 2)
 
 
-def _hessian_product(slopes: Tensor, row_weights: Tensor, vector: Tensor) -> Tensor:
-    """A row's slopes are its weight times `softmax - one_hot`, so they give the softmax back."""
+def _hessian_product(gradient: Tensor, row_weights: Tensor, vector: Tensor) -> Tensor:
+    """A row's gradient is its weight times `softmax - one_hot`, so it gives the softmax back."""
     weights = row_weights[:, None]
-    errors = slopes / weights.masked_fill(weights == 0, 1)
-    grades = torch.arange(slopes.shape[1], device=slopes.device)
+    errors = gradient / weights.masked_fill(weights == 0, 1)
+    grades = torch.arange(gradient.shape[1], device=gradient.device)
     softmax = errors + (errors.argmin(dim=1, keepdim=True) == grades)
     return weights * softmax * (vector - repeatable_sum(softmax * vector)[:, None])
 
@@ -183,4 +195,10 @@ def _check_rows(
         check_same_device("class_weight", class_weight, "logits", logits)
 
 
-_fused = differentiable("cnnpor_loss", fake=_fake, setup_context=_setup_context, backward=_backward)
+_fused = differentiable(
+    "cnnpor_loss",
+    fake=_fake,
+    setup_context=_setup_context,
+    backward=_backward,
+    eager=eager_loss("cnnpor_loss", learnt=2, tensors=6),
+)

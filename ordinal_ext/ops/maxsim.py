@@ -2,12 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.jit._trace import is_tracing
 
 from ordinal_ext.ops._arguments import check_tensor
 from ordinal_ext.ops._bags.layouts import check_mask
 from ordinal_ext.ops._bags.pooling import autocast, pool_bags
 from ordinal_ext.ops._bags.tracing import to_onnx, unscriptable
+from ordinal_ext.ops._modes import is_tracing
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -19,7 +19,7 @@ def maxsim(
     *,
     query_mask: Tensor | None = None,
     document_mask: Tensor | None = None,
-    allow_tf32: bool = False,
+    allow_tf32: bool | None = None,
 ) -> Tensor:
     """Over a query's rows, the sum of each row's highest product with a document's rows.
 
@@ -28,7 +28,7 @@ def maxsim(
         documents: `[D, L, d]`, which every query meets; or `[Q, C, L, d]`, each query's own.
         query_mask: `[Q, Lq]`, bool or integer. Rows where it is 0 take no part.
         document_mask: `[D, L]` or `[Q, C, L]`, likewise.
-        allow_tf32: Let a GPU multiply float32 in TF32.
+        allow_tf32: Let a GPU multiply float32 in TF32. `None` follows torch's setting.
 
     Returns:
         `[Q, D]` or `[Q, C]`, in float32 for half precision. An empty query or document scores 0.

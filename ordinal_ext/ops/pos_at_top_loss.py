@@ -1,10 +1,10 @@
 """The hinge that pushes every positive above the top of the negatives."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.jit._trace import is_tracing
 
 from ordinal_ext.ops._arguments import (
     check_at_least,
@@ -12,7 +12,8 @@ from ordinal_ext.ops._arguments import (
     check_integer,
     check_real,
 )
-from ordinal_ext.ops._autograd import differentiable
+from ordinal_ext.ops._gradients import piecewise_linear
+from ordinal_ext.ops._modes import is_tracing, is_transformed
 from ordinal_ext.ops._rows import (
     FLOATS,
     as_int64,
@@ -21,12 +22,6 @@ from ordinal_ext.ops._rows import (
     check_same_shape,
     loss_dtype,
     repeatable_sum,
-)
-from ordinal_ext.ops._slopes import (
-    is_transformed,
-    linear_backward,
-    linear_fake,
-    linear_setup_context,
 )
 
 
@@ -67,15 +62,15 @@ def pos_at_top_loss(
     )
     if labels.is_floating_point() and labels.dtype not in FLOATS:
         labels = labels.float()
-    if not (is_transformed() or is_tracing() or torch.compiler.is_exporting()):
+    if not (is_tracing() or torch.compiler.is_exporting() or is_transformed(scores)):
         return _pos_at_top_loss(scores, labels, *options)[0]
 
-    # The loss is piecewise linear. Written as its value plus its slopes times a step of 0, it has
-    # every derivative in every mode, also in a stored program.
-    loss, slopes = _pos_at_top_loss(scores.detach(), labels.detach(), *options)
-    scores = scores.to(slopes.dtype)
-    steps = torch.where(slopes != 0, scores - scores.detach().nan_to_num(0, 0, 0), 0)
-    return loss + repeatable_sum((slopes * steps).flatten())
+    # The loss is piecewise linear. Written as its value plus its gradient times a change of 0, it
+    # has every derivative in every mode, also in a stored program.
+    loss, gradient = _loss_and_gradient(scores.detach(), labels.detach(), *options)
+    scores = scores.to(gradient.dtype)
+    change = torch.where(gradient != 0, scores - scores.detach().nan_to_num(0, 0, 0), 0)
+    return loss + repeatable_sum((gradient * change).flatten())
 
 
 def label_signs(labels: Tensor, ignore_index: int) -> Tensor:
@@ -101,9 +96,7 @@ def _check_rows(scores: Tensor, labels: Tensor) -> None:
     check_same_shape("labels", labels, "scores", scores)
 
 
-_pos_at_top_loss = differentiable(
-    "pos_at_top_loss",
-    fake=linear_fake,
-    setup_context=linear_setup_context,
-    backward=linear_backward,
+_pos_at_top_loss = piecewise_linear("pos_at_top_loss")
+_loss_and_gradient: Callable[..., tuple[Tensor, Tensor]] = (
+    torch.ops.ordinal_ext.pos_at_top_loss.default
 )

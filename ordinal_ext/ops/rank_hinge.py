@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from ordinal_ext.ops._arguments import check_choice, check_integer, check_real, check_tensor
-from ordinal_ext.ops._autograd import differentiable
-from ordinal_ext.ops._slopes import linear_backward, linear_fake, linear_setup_context
+from ordinal_ext.ops._gradients import piecewise_linear
+
+_PAIRS, _REDUCTIONS, _BOOLS = ("all", "aligned"), ("mean", "sum"), (False, True)
 
 
 def adjacent_rank_hinge(
@@ -37,22 +38,22 @@ def adjacent_rank_hinge(
     """
     check_tensor("scores", scores)
     check_tensor("ranks", ranks)
-    loss, _ = rank_hinge(
+    return rank_hinge(
         scores,
         ranks,
         check_integer("num_ranks", num_ranks),
         *hinge_options(margin, pairs, reduction, bridge_gaps, ignore_index),
-    )
-    return loss
+    )[0]
 
 
 def hinge_options(
     margin: float, pairs: str, reduction: str, bridge_gaps: bool, ignore_index: int
 ) -> tuple[float, bool, bool, bool, int]:
     """The options, checked, as the ops take them."""
-    check_choice("pairs", pairs, ("all", "aligned"))
-    check_choice("reduction", reduction, ("mean", "sum"))
-    check_choice("bridge_gaps", bridge_gaps, (False, True))
+    if pairs not in _PAIRS or reduction not in _REDUCTIONS or bridge_gaps not in _BOOLS:
+        check_choice("pairs", pairs, _PAIRS)
+        check_choice("reduction", reduction, _REDUCTIONS)
+        check_choice("bridge_gaps", bridge_gaps, _BOOLS)
     return (
         check_real("margin", margin),
         pairs == "aligned",
@@ -62,6 +63,4 @@ def hinge_options(
     )
 
 
-rank_hinge = differentiable(
-    "rank_hinge", fake=linear_fake, setup_context=linear_setup_context, backward=linear_backward
-)
+rank_hinge = piecewise_linear("rank_hinge")

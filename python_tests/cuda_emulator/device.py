@@ -14,20 +14,9 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-import ordinal_ext  # noqa: F401 (defines the ops)
+from ordinal_ext.ops._registry import OPS
 
 HERE = Path(__file__).parent
-OPS = (
-    "rank_hinge",
-    "cnnpor_loss",
-    "pos_at_top_loss",
-    "bag_pool",
-    "bag_pool_backward",
-    "bag_max",
-    "bag_max_backward",
-    "mask_rows",
-    "batch_rows",
-)
 # `make test-sanitized` preloads ASan, which takes the place of the emulator's own memory checks.
 SANITIZED = "asan" in os.environ.get("LD_PRELOAD", "")
 BUILD = (

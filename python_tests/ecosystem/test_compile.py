@@ -135,3 +135,11 @@ def test_an_exported_program_is_saved_loaded_and_trained(name, strict, device):
     inputs = batch(name, device, rows=40, seed=1)
     loaded = torch.export.load(file).module()
     torch.testing.assert_close(step(loaded, *inputs), step(model, *inputs))
+
+
+@pytest.mark.parametrize("name", ["adjacent_rank_hinge", "BagMaxConv-packed"])
+def test_an_exported_program_runs_under_vmap(name):
+    model, (x, integers) = build(name), batch(name)
+    program = torch.export.export(model, (x, integers)).module()
+    found = torch.vmap(program, (0, None))(torch.stack([x, -x]), integers)
+    torch.testing.assert_close(found, torch.stack([model(x, integers), model(-x, integers)]))

@@ -120,4 +120,4 @@ def test_x_is_not_copied(device, layout):
     weight, given[layout] = torch.ones(3, 4, device=device), given[layout].to(device)
     with Watch():
         ox.bag_max_conv(x, weight, return_indices=True, **given)
-    assert readers == ["ordinal_ext.bag_pool.default"]
+    assert readers == ["ordinal_ext.bag_pool_kernel.default"]

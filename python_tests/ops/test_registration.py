@@ -25,7 +25,7 @@ def bag_inputs(device, dtype=torch.float32):
 
 @pytest.mark.parametrize("dtype", FLOATS[:3])
 def test_opcheck(device, dtype):
-    x, weight, bias, lengths = bag_inputs(device, dtype)
+    x, weight, *_ = bag_inputs(device, dtype)
     ranks = torch.arange(36, device=device).view(9, 4) % 3
     torch.library.opcheck(OPS.rank_hinge, (x, ranks, 3, 1.0, False, True, False, -100))
     weights = weight.detach()[0, :, 0].abs(), x.detach()[:, 1].abs(), None
@@ -35,11 +35,18 @@ def test_opcheck(device, dtype):
     )
     torch.library.opcheck(OPS.cnnpor_loss, (*rows, *weights, 2.0, 1.0, *options))
     torch.library.opcheck(OPS.pos_at_top_loss, (x, ranks, 1.0, 2, True, -100))
-    torch.library.opcheck(OPS.bag_max, (x, weight, bias, None, lengths, 1, 2))
-    with torch.no_grad():
-        values, indices = OPS.bag_max(x, weight, None, None, lengths, 0, 1)
-    saved = values, indices, x.detach(), weight.detach(), None, lengths
-    torch.library.opcheck(OPS.bag_max_backward, (values + 1, *saved, 0, 1, True, True, False))
+
+
+def test_the_ops_of_stored_programs_are_bag_max_conv(device):
+    x, weight, bias, lengths = bag_inputs(device)
+    options = {"lengths": lengths, "padding": 1, "activation": "tanh", "return_indices": True}
+    expected = ox.bag_max_conv(x, weight, bias, **options)
+    gradients = torch.autograd.grad(expected[0].sum(), (x, weight, bias))
+    values, indices = OPS.bag_max(x, weight, bias, None, lengths, 1, 2)
+    assert_all_equal((values, indices), expected)
+    assert_all_equal(torch.autograd.grad(values.sum(), (x, weight, bias)), gradients)
+    saved = torch.ones_like(values), values, indices, x, weight, None, lengths
+    assert_all_equal(OPS.bag_max_backward(*saved, 1, 2, True, True, True), gradients)
 
 
 @pytest.mark.parametrize(

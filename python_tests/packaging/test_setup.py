@@ -77,6 +77,5 @@ def test_an_unknown_setting_is_refused():
 @pytest.mark.skipif(ox.build_info()["cuda"], reason="this build has its CUDA kernels")
 def test_without_cuda_kernels_a_cuda_call_says_how_to_rebuild():
     as_if_on_a_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-    arguments = torch.ones(1, 1, 1), torch.ones(1, 1), None, None, None, 0, 0
     with pytest.raises(RuntimeError, match="ORDINAL_EXT_CUDA=on pip install"):
-        torch.ops.ordinal_ext.bag_max.default.redispatch(as_if_on_a_gpu, *arguments)
+        torch.ops.ordinal_ext.mask_rows.default.redispatch(as_if_on_a_gpu, torch.ones(1))

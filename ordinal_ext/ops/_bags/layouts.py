@@ -8,16 +8,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.jit._trace import is_tracing
 
 from ordinal_ext.ops._arguments import check_integer, check_tensor
 from ordinal_ext.ops._bags import tracing
+from ordinal_ext.ops._modes import is_tracing
+from ordinal_ext.ops._registry import declare
 
 # The arguments lengths, offsets, mask, batch and num_bags.
 Layout = tuple[Tensor | None, Tensor | None, Tensor | None, Tensor | None, int | None]
-
-_mask_rows = torch.ops.ordinal_ext.mask_rows.default
-_batch_rows = torch.ops.ordinal_ext.batch_rows.default
 
 
 def resolve(
@@ -111,16 +109,19 @@ def _count_bags(batch: Tensor, num_bags: Any) -> Any:
 def _unpack_jagged(x: Any) -> tuple[Tensor, Tensor, Tensor]:
     if x.layout != torch.jagged:
         raise TypeError(f"a nested x must have the layout torch.jagged, but has {x.layout}")
-    if x.dim() != 3 or x._ragged_idx != 1:
+    values = x.values()
+    if x.dim() != 3 or x.shape[2] != values.shape[1]:  # a ragged size equals no number
         raise ValueError(
             f"a nested x must be [bags, ragged rows, features], but is {list(x.shape)}"
         )
     # With lengths as well, the offsets need not cover every row.
     offsets, lengths = x.offsets(), x.lengths()
-    return x.values(), offsets, offsets.diff() if lengths is None else lengths
+    return values, offsets, offsets.diff() if lengths is None else lengths
 
 
-def _register(op: Any, second_shape: Any) -> None:
+def _register(name: str, second_shape: Any) -> Any:
+    op, _ = declare(name)
+
     def fake(rows: Tensor, *options: int) -> tuple[Tensor, Tensor]:
         order = rows.new_empty(rows.shape, dtype=torch.int64)
         return order, order.new_empty((*rows.shape[:-1], *second_shape(*options)))
@@ -130,7 +131,8 @@ def _register(op: Any, second_shape: Any) -> None:
 
     torch.library.register_fake(op, fake)
     torch.library.register_vmap(op, vmap)
+    return op
 
 
-_register(_mask_rows, lambda: ())
-_register(_batch_rows, lambda num_bags: (num_bags + 1,))
+_mask_rows = _register("mask_rows", lambda: ())
+_batch_rows = _register("batch_rows", lambda num_bags: (num_bags + 1,))

@@ -9,19 +9,19 @@ from ordinal_ext.ops._autograd import Outputs, differentiable
 from ordinal_ext.ops._bags import tracing, vmap
 
 
-def fake(
+def _fake(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     offsets: Tensor | None,
     lengths: Tensor | None,
-    order: Tensor | None = None,
-    padding: int = 0,
-    activation: int = 0,
-    top: int | None = None,
-    groups: int = 1,
-    wide: bool = False,
-    allow_tf32: bool = False,
+    order: Tensor | None,
+    padding: int,
+    activation: int,
+    top: int | None,
+    groups: int,
+    wide: bool,
+    allow_tf32: bool,
 ) -> Outputs:
     if torch.onnx.is_in_onnx_export():  # the exporter's own error would name only the op
         tracing.refuse_onnx()
@@ -49,15 +49,10 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
 
 
 def _backward(ctx: Any, grad_values: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    return gradients(_bag_pool_backward, ctx, grad_values)
-
-
-def gradients(op: Any, ctx: Any, grad_values: Tensor | None) -> tuple[Tensor | None, ...]:
-    """Those of x, weight and bias that are wanted, from a backward `op`, and None for the rest."""
     wanted = ctx.needs_input_grad
     result: list[Tensor | None] = [None] * len(wanted)
     if grad_values is not None:
-        found = op(grad_values, *ctx.saved_tensors, *ctx.options, *wanted[:3])
+        found = _bag_pool_backward(grad_values, *ctx.saved_tensors, *ctx.options, *wanted[:3])
         result[:3] = [grad if want else None for grad, want in zip(found, wanted, strict=False)]
     return tuple(result)
 
@@ -76,23 +71,19 @@ def _fake_backward(
     )
 
 
-def _refuse_second_derivative(*_: Any) -> NoReturn:
+def refuse_second_derivative(*_: Any) -> NoReturn:
     raise RuntimeError(
         "bag_max_conv has no second derivative, and nor have bag_topk_conv and maxsim"
     )
 
 
-def backward_op(name: str, **rules: Any) -> Any:
-    return differentiable(
-        name,
-        fake=_fake_backward,
-        setup_context=lambda ctx, inputs, output: None,
-        backward=_refuse_second_derivative,
-        **rules,
-    )
-
-
 bag_pool = differentiable(
-    "bag_pool", fake=fake, setup_context=_setup_context, backward=_backward, vmap=vmap.forward
+    "bag_pool", fake=_fake, setup_context=_setup_context, backward=_backward, vmap=vmap.forward
 )
-_bag_pool_backward = backward_op("bag_pool_backward", vmap=vmap.backward)
+_bag_pool_backward = differentiable(
+    "bag_pool_backward",
+    fake=_fake_backward,
+    setup_context=lambda ctx, inputs, output: None,
+    backward=refuse_second_derivative,
+    vmap=vmap.backward,
+)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ordinal_ext.ops._arguments import check_choice, check_integer, check_tensor
+from ordinal_ext.ops._arguments import check_choice, check_integer, check_tensor, resolve_tf32
 from ordinal_ext.ops._bags import layouts, native, tracing
 
 ACTIVATIONS = (None, "relu", "tanh", "sigmoid")  # in the order of the C++ enum
@@ -37,7 +37,7 @@ def pool_bags(
     padding: int = 0,
     activation: str | None = None,
     return_indices: bool = False,
-    allow_tf32: bool = False,
+    allow_tf32: bool | None = None,
     *,
     groups: int = 1,
     wide: bool = False,
@@ -54,7 +54,7 @@ def pool_bags(
     padding = check_integer("padding", padding)
     check_choice("activation", activation, ACTIVATIONS)
     check_choice("return_indices", return_indices, (False, True))
-    check_choice("allow_tf32", allow_tf32, (False, True))
+    allow_tf32 = resolve_tf32(allow_tf32)
     x, offsets, lengths, order = layouts.resolve(x, *layout)
     if return_indices and padding and order is not None:
         raise ValueError(
@@ -67,7 +67,7 @@ def pool_bags(
         values, indices = tracing.bag_pool(*inputs, activation, k, groups, wide)
     else:
         code = ACTIVATIONS.index(activation)
-        values, indices, _ = native.bag_pool(*inputs, code, k, groups, wide, bool(allow_tf32))
+        values, indices, _ = native.bag_pool(*inputs, code, k, groups, wide, allow_tf32)
     if not return_indices:
         return values
     return values, indices if order is None else layouts.rows_at(indices, order, offsets)

@@ -6,8 +6,8 @@ from typing import Any, NoReturn, TypeVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._C._functorch import TransformType, get_interpreter_stack
-from torch.jit._trace import is_tracing
+
+from ordinal_ext.ops._modes import is_tracing, is_under_vmap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +22,7 @@ def hides_values(tensor: Tensor) -> bool:
     return (
         torch.compiler.is_compiling()
         or is_tracing()
-        or any(level.key() == TransformType.Vmap for level in get_interpreter_stack() or ())
+        or is_under_vmap()
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
     )
 
