@@ -25,7 +25,7 @@ __all__ = [
     "use_screening",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 _ISAS = ("baseline", "avx2", "avx512")  # in the order of the C++ enum
 _SCREEN_PRODUCTS = ("off", "best", "without-amx", "int16", "portable-int8")  # likewise

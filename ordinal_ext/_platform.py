@@ -3,36 +3,60 @@
 import os
 import signal
 import sys
-from typing import BinaryIO
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-if sys.platform != "win32":
-    import fcntl
-
-# The exit statuses that a shell gives a program that these signals end. Windows has no SIGPIPE.
+# What a shell gives a program that SIGINT or SIGPIPE ends. Windows has no SIGPIPE.
 INTERRUPTED = 128 + signal.SIGINT
 BROKEN_PIPE = 128 + 13
 
+if sys.platform == "win32":
+    # Windows renames no file that is open, and opens no folder. So age takes the place of a lock.
+    _LONGEST_USE = 24 * 3600  # seconds
 
-def lock(file: BinaryIO, *, wait: bool) -> None:
-    """Marks an open file as in use until it is closed. Raises OSError if that cannot be done.
+    @contextmanager
+    def in_use(path: Path) -> Iterator[None]:
+        yield
 
-    Windows needs no mark, as it neither deletes nor renames a file that anyone has open.
-    """
-    if sys.platform != "win32":
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    @contextmanager
+    def unused(path: Path) -> Iterator[None]:
+        if time.time() - path.stat().st_mtime < _LONGEST_USE:
+            raise BlockingIOError(f"{path} may be in use")
+        yield
 
+    def sync_folder(folder: Path) -> None:
+        pass
 
-def release(file: BinaryIO) -> None:
-    """Lets an open file be renamed or deleted: Windows closes it, and others keep its lock."""
-    if sys.platform == "win32":
-        file.close()
+else:
+    import fcntl
 
+    @contextmanager
+    def in_use(path: Path) -> Iterator[None]:
+        """Marks a file or folder until the block ends, or the process dies."""
+        with _descriptor(path) as descriptor:
+            with suppress(OSError):  # Not every file system has locks.
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
 
-def sync_folder(folder: str | os.PathLike[str]) -> None:
-    """Makes the renames in `folder` outlast a loss of power. Windows cannot open a folder."""
-    if sys.platform != "win32":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
+    @contextmanager
+    def unused(path: Path) -> Iterator[None]:
+        """Raises OSError unless it is certain that no process has `path` `in_use`."""
+        with _descriptor(path) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+
+    def sync_folder(folder: Path) -> None:
+        """Makes the renames in `folder` outlast a loss of power, where its file system can."""
+        with suppress(OSError), _descriptor(folder) as descriptor:
             os.fsync(descriptor)
+
+    @contextmanager
+    def _descriptor(path: Path) -> Iterator[int]:
+        # NFS locks only a file that is open for writing.
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            yield descriptor
         finally:
             os.close(descriptor)

@@ -5,11 +5,13 @@ import signal
 import sys
 from itertools import pairwise
 
+from ordinal_ext._platform import INTERRUPTED
+
 
 def _interrupted(*_: object) -> None:
     # An exception would surface from the middle of an import, as a traceback or another error.
     os.write(2, b"ordinal-ext: interrupted\n")
-    os._exit(128 + signal.SIGINT)
+    os._exit(INTERRUPTED)
 
 
 def end() -> None:

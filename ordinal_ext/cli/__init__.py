@@ -3,7 +3,6 @@
 import importlib
 import io
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ordinal_ext import _startup
+from ordinal_ext import _platform, _startup
 from ordinal_ext.cli.arguments import parse_arguments
 from ordinal_ext.cli.processes import process_rank
 from ordinal_ext.data.messages import FrameWarning
@@ -35,10 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except KeyboardInterrupt:
         _report("interrupted")
-        return 128 + signal.SIGINT
+        return _platform.INTERRUPTED
     except BrokenPipeError:  # The reader has seen enough, as with `| head`.
         _discard_unwritten_output()
-        return 128 + signal.SIGPIPE
+        return _platform.BROKEN_PIPE
     except (ValueError, OSError, ImportError, MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not _is_out_of_memory(error):
             raise

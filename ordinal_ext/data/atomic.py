@@ -1,7 +1,6 @@
 """Replace a file, or several, all at once or not at all."""
 
 import errno
-import fcntl
 import os
 import re
 import secrets
@@ -12,6 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from ordinal_ext._platform import in_use, sync_folder, unused
 
 _DRAFT = ".ordinal-ext-{}.tmp"
 
@@ -34,13 +35,14 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 return
             check_writable(path)
             remove_drafts(target.parent, stem)
-            with open(draft, "xb") as file:
-                _lock(file.fileno())
+            with open(draft, "xb") as file, in_use(draft):
                 _copy_permissions(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+                file.close()
                 os.replace(draft, target)
+            sync_folder(target.parent)
     finally:
         if os.path.exists(draft):
             draft.unlink()
@@ -72,6 +74,8 @@ def atomic_writes(contents: Iterable[tuple[Path, bytes]]) -> Iterator[None]:
         yield
         for target, draft in drafts.items():
             os.replace(draft, target)
+    for folder in folders:
+        sync_folder(folder)
 
 
 def is_stream(path: str | os.PathLike[str]) -> bool:
@@ -88,8 +92,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def remove_drafts(folder: Path, stem: str = "") -> None:
     """Delete what killed writers left. A live one holds a lock, or has only just begun."""
     for draft in folder.glob(_DRAFT.format(stem + "*")):
-        with suppress(OSError), _descriptor(draft) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError), unused(draft):
             has_begun = any(draft.iterdir()) if draft.is_dir() else draft.stat().st_size
             if not stem or has_begun or time.time() - draft.stat().st_mtime > 60:
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
@@ -102,26 +105,10 @@ def _draft_folder(parent: Path) -> Iterator[Path]:
     with _named_errors(parent, folder):
         folder.mkdir()
     try:
-        with _descriptor(folder) as descriptor:
-            _lock(descriptor)
+        with in_use(folder):
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _descriptor(path: Path) -> Iterator[int]:
-    # NFS locks only a file that is open for writing.
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _lock(descriptor: int) -> None:
-    with suppress(OSError):  # Not every file system has locks.
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def _copy_permissions(target: Path, draft: Path) -> None:
