@@ -19,8 +19,7 @@ from benchmarks import harness
 from ordinal_ext.data.columns import Request
 from ordinal_ext.data.examples import Source, read_for_training
 from ordinal_ext.data.images import Photos
-from ordinal_ext.settings import CommonSettings
-from ordinal_ext.training.inputs import describe, describe_bags
+from ordinal_ext.data.schema import ReadOptions, Schema
 
 Read = Callable[[], object]
 
@@ -39,10 +38,10 @@ def read(path: Path, /, **columns: str) -> None:
     holds_bags = bool({"bag", "path"} & columns.keys())
     examples = read_for_training(Source(path, holds_bags, Request(label="label", **columns)))
     if holds_bags:
-        for _ in describe_bags(examples.inputs, CommonSettings())[1]:
+        for _ in Schema.learn(examples.inputs, ReadOptions(bags_only=True))[1].examples():
             pass
     else:
-        describe(examples.inputs, CommonSettings())
+        Schema.learn(examples.inputs, ReadOptions())
 
 
 def saved_table(writer: str, name: str, folder: Path, rows: int) -> Read:
@@ -87,7 +86,7 @@ def deep_photos(folder: Path, count: int) -> Read:
         Image.fromarray(pixels).save(path)
 
     def decode() -> None:
-        photos = Photos(paths, (64, 64), describe(paths, CommonSettings())[0].levels)
+        photos = Photos(paths, (64, 64), Schema.learn(paths, ReadOptions())[0].levels)
         for index in range(count):
             photos[index]
 

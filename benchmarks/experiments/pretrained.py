@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ordinal_ext.data.schema import ReadOptions, Schema
 from ordinal_ext.training import backbones
 from ordinal_ext.training.engine.world import World
-from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.patches import PatchEncoder
 
 RESNET = "resnet18.a1_in1k"
@@ -68,8 +68,9 @@ def resnet_patches(
 
 def default_patches(paths: Sequence[Path], stage: int) -> list[np.ndarray]:
     """The bags that the estimators make of photos, with their default backbone and size."""
-    shape = (3, *backbones.choose_photo_size(RESNET, np.array(paths)))
-    photos, encoder = Loader(np.array(paths), shape), PatchEncoder(RESNET, shape, stage, True)
+    schema, photos = Schema.learn(paths, ReadOptions())
+    schema.resize(backbones.choose_photo_size(RESNET, schema.shape[1:]), photos)
+    encoder = PatchEncoder(RESNET, schema.shape, stage, True)
     encoder.scale.set(*backbones.pixel_scale(encoder.backbone, photos, pretrained=True))
     return list(encoder.encode(photos, World(torch.device("cpu"))))
 

@@ -6,7 +6,7 @@ Internal. It stands beside `training` because `--help` must work without the `[t
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -84,16 +84,11 @@ class Setting(NamedTuple):
     default: Any
     rule: Rule
     help: str
-    released: Any  # what a stored model that lacks the setting takes
     stored: bool  # false for the circumstances of a run, which have no bearing on the model
 
 
-def setting(
-    default: Any, rule: Rule, help: str, *, released: Any = MISSING, stored: bool = True
-) -> Any:
-    """Give `released` where a new setting's default is not how models behaved before it."""
-    declared = Setting(default, rule, help, default if released is MISSING else released, stored)
-    return field(default=default, metadata={"setting": declared})
+def setting(default: Any, rule: Rule, help: str, *, stored: bool = True) -> Any:
+    return field(default=default, metadata={"setting": Setting(default, rule, help, stored)})
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -136,10 +131,6 @@ def check_settings(settings: CommonSettings) -> None:
         declared.rule.check(name, getattr(settings, name))
 
 
-def released_settings(estimator: type[CommonSettings]) -> dict[str, Any]:
-    return {name: declared.released for name, declared in settings_of(estimator).items()}
-
-
 def unless_auto(value: Any, automatic: T) -> T:
     """The setting as a plain Python number, or `automatic` in place of "auto"."""
     return automatic if value == "auto" else type(automatic)(value)  # type: ignore[call-arg]
@@ -151,7 +142,7 @@ def settings_to_json(settings: CommonSettings) -> dict[str, Any]:
 
 
 def settings_from_json(estimator: type[CommonSettings], stored: dict[str, Any]) -> dict[str, Any]:
-    declared, settings = settings_of(estimator), released_settings(estimator)
+    declared, settings = settings_of(estimator), {}
     for name, value in stored.items():
         if name not in declared or not declared[name].stored:
             raise ValueError(f"its setting {name!r} is unknown: it may need a newer ordinal-ext")

@@ -43,7 +43,6 @@ class Settings(CommonSettings):
         "auto",
         one_of("auto", "calibrated", "plain"),
         "plain is one network and a softmax, with no rows held out",
-        released="plain",
     )
     epochs: int | Auto = setting("auto", AUTO | integer(1), "passes over the data")
     C: float = setting(1.0, NOT_NEGATIVE, "weight of the hinge beside cross-entropy")

@@ -5,9 +5,9 @@ import os
 import torch
 
 try:
-    from ordinal_ext.training import legacy
     from ordinal_ext.training.cnnpor.estimator import CNNPOR
     from ordinal_ext.training.convmpt.estimator import ConvMPT
+    from ordinal_ext.training.engine import migrate
     from ordinal_ext.training.engine.model_file import read_model
 except ModuleNotFoundError as error:
     _missing = (error.name or "").partition(".")[0]
@@ -22,7 +22,7 @@ __all__ = ["CNNPOR", "ConvMPT", "load"]
 
 # A pickle names its class by this path.
 CNNPOR.__module__ = ConvMPT.__module__ = __name__
-legacy.alias_modules()
+migrate.alias_modules()
 
 
 def load(

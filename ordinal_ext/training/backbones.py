@@ -3,19 +3,14 @@
 import copy
 import importlib.util
 import math
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ordinal_ext.data.images import typical_size
-from ordinal_ext.training.arrays import Kind
-from ordinal_ext.training.loader import Loader
+from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.training.scaling import moments
 
 BUILT_IN = ("mlp", "lenet")
@@ -72,25 +67,18 @@ class LeNet(nn.Module):
         return features
 
 
-def choose_backbone(kind: Kind, values: NDArray[Any], pretrained: bool) -> str:
-    if kind == "table":
-        return "mlp"
-    if kind == "array" or not pretrained:
-        return "lenet"
-    height, width = typical_size(values.tolist())
-    if height * width <= _THUMBNAIL_AREA:
+def choose_for_photos(size: Sequence[int], pretrained: bool) -> str:
+    if not pretrained or math.prod(size) <= _THUMBNAIL_AREA:
         return "lenet"
     if importlib.util.find_spec("timm") is None:
-        warnings.warn(
-            "timm is not installed, so a small LeNet trains from scratch; for a pretrained "
-            "backbone, which is far more accurate, run: pip install 'ordinal-ext[vision]'",
-            stacklevel=4,
+        raise ValueError(
+            "photos of this size call for a pretrained backbone; run: pip install "
+            "'ordinal-ext[vision]', or train a small network from scratch with backbone=\"lenet\""
         )
-        return "lenet"
     return PHOTO_BACKBONE
 
 
-def choose_photo_size(backbone: str | nn.Module, paths: NDArray[Any]) -> tuple[int, int]:
+def choose_photo_size(backbone: str | nn.Module, size: Sequence[int]) -> tuple[int, int]:
     """The photos' own aspect ratio, at no more than the area that the backbone was made for."""
     if isinstance(backbone, str) and backbone in BUILT_IN:
         area, multiple = _THUMBNAIL_AREA, 1
@@ -101,7 +89,6 @@ def choose_photo_size(backbone: str | nn.Module, paths: NDArray[Any]) -> tuple[i
         area, multiple = math.prod(config.input_size[1:]), 32
     else:
         area, multiple = 224 * 224, 1
-    size = typical_size(paths.tolist())
     zoom = min(1, math.sqrt(area / math.prod(size)))
     height, width = (multiple * max(1, round(side * zoom / multiple)) for side in size)
     return height, width
@@ -121,11 +108,16 @@ def make_backbone(choice: str | nn.Module, shape: tuple[int, ...], pretrained: b
 
 
 def make_mapper(
-    choice: str | nn.Module, shape: tuple[int, ...], stage: int | None, pretrained: bool
+    choice: str | nn.Module,
+    shape: tuple[int, ...],
+    stage: int | None,
+    pretrained: bool,
+    final_norm: bool,
 ) -> tuple[nn.Module, int | None]:
     """A backbone that gives a feature map, and the stage, counted from 0, after which it ends.
 
-    By default that is the last stage whose places are at most `PATCH_STRIDE` pixels apart.
+    By default that is the last stage whose places are at most `PATCH_STRIDE` pixels apart. With
+    `final_norm`, a transformer's last stage ends with its last norm, as `forward_features` does.
     """
     if isinstance(choice, nn.Module):
         if stage is not None:
@@ -140,6 +132,10 @@ def make_mapper(
         stage = max(index for index, stride in enumerate(strides) if stride <= fine_enough)
     if stage >= len(strides):
         raise ValueError(f"stage is {stage}, but {choice!r} has stages 0 to {len(strides) - 1}")
+    getter = getattr(_timm().models, "FeatureGetterNet", ())
+    if final_norm and isinstance(whole, getter) and stage == len(strides) - 1:
+        model = _timm_model(choice, shape, pretrained, num_classes=0)
+        return type(whole)(model, out_indices=[stage], norm=True), stage
     return _timm_model(choice, shape, pretrained, features_only=True, out_indices=[stage]), stage
 
 
@@ -154,7 +150,7 @@ def check_users_backbone(module: nn.Module | None, *, needed: bool) -> None:
 def has_feature_map(name: str, shape: tuple[int, ...]) -> bool:
     """Not every timm model can be cut off at a stage."""
     try:
-        make_mapper(name, shape, None, pretrained=False)
+        make_mapper(name, shape, None, pretrained=False, final_norm=False)
     except ValueError:
         return False
     return True
@@ -179,28 +175,19 @@ def failures(shape: tuple[int, ...]) -> Iterator[None]:
         raise ValueError(f"the backbone fails on inputs of shape {(*shape,)} ({cause})") from error
 
 
-def pixel_scale(backbone: nn.Module, images: Loader, pretrained: bool) -> tuple[Tensor, Tensor]:
+def pixel_scale(backbone: nn.Module, images: Dataset, pretrained: bool) -> tuple[Tensor, Tensor]:
     """Each channel's mean and deviation: those that the backbone was made for, or the images'."""
     channels = images.shape[0]
     config = getattr(backbone, "pretrained_cfg", None)
-    if pretrained and config and (white := _white_level(images.values)):
+    if pretrained and config and (white := images.white_level()):
         mean, deviation = (white * torch.tensor(config[name]) for name in ("mean", "std"))
         if len(mean) != channels:
             return mean.mean().expand(channels), deviation.mean().expand(channels)
         return mean, deviation
-    sample = images.chunks(range(0, len(images), math.ceil(len(images) / 512)))
-    mean, deviation = moments(x.movedim(1, -1).reshape(-1, channels) for x in sample)
+    sample = images.chunks(torch.arange(0, len(images), math.ceil(len(images) / 512)))
+    mean, deviation = moments(x.movedim(1, -1).reshape(-1, channels) for (x,) in sample)
     # A channel may be constant in the sample alone.
     return mean, deviation.where(deviation > 0, deviation.max() if deviation.any() else 1.0)
-
-
-def _white_level(values: NDArray[Any]) -> int | None:
-    """The value of white, if the images look like plain pixels."""
-    if values.ndim == 1 or values.dtype == np.uint8:
-        return 255
-    if values.min() < 0 or values.max() > 255:
-        return None
-    return 1 if values.max() <= 1 else 255
 
 
 def timm_config(name: str) -> Any:

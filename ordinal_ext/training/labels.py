@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import column_or_1d
 
-from ordinal_ext.data.bags import as_array
+from ordinal_ext.data.arrays import as_array
 
 MAX_CLASSES = 65_536
 

@@ -1,17 +1,16 @@
 """Photos as bags: each place of a frozen backbone's feature map is a row."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
-from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
+from ordinal_ext.data import memory
+from ordinal_ext.data.bags import Bags
+from ordinal_ext.data.datasets import Dataset, Images, Progress
 from ordinal_ext.training import backbones
 from ordinal_ext.training.engine.world import World
-from ordinal_ext.training.loader import Loader
-from ordinal_ext.training.packing import spill
 from ordinal_ext.training.scaling import Standardise
 
 
@@ -21,7 +20,7 @@ class Patches(Bags):
     def __init__(self, maps: Tensor) -> None:
         super().__init__(maps.flatten(1, 2).numpy())
         self.maps = maps
-        self.on_disk = maps.nbytes > RESIDENT_BYTES
+        self.mapped = maps.nbytes > memory.RESIDENT_BYTES
 
 
 class PatchEncoder(nn.Module):
@@ -31,12 +30,19 @@ class PatchEncoder(nn.Module):
     """
 
     def __init__(
-        self, choice: str | nn.Module, shape: tuple[int, ...], stage: int | None, pretrained: bool
+        self,
+        choice: str | nn.Module,
+        shape: tuple[int, ...],
+        stage: int | None,
+        pretrained: bool,
+        final_norm: bool = True,
     ) -> None:
         super().__init__()
         self.name = choice if isinstance(choice, str) else None
         self.scale = Standardise(shape[0], 1, 1, dtype=torch.float32)
-        self.backbone, self.stage = backbones.make_mapper(choice, shape, stage, pretrained)
+        self.backbone, self.stage = backbones.make_mapper(
+            choice, shape, stage, pretrained, final_norm
+        )
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "PatchEncoder":
@@ -57,25 +63,26 @@ class PatchEncoder(nn.Module):
         return maps if channels_last else maps.permute(0, 2, 3, 1)
 
     def encode(
-        self, photos: Loader, world: World, on_chunk: Callable[[int], object] = lambda count: None
+        self, photos: Dataset, world: World, progress: Progress = lambda count: None
     ) -> Patches:
         """Run the backbone once on each photo. Each process runs its share, and all get all."""
         home = self.scale.mean.device
         try:
             self.to(world.device)
-            blank = Loader(torch.zeros(1, *photos.shape, dtype=torch.uint8).numpy(), photos.shape)
+            blank = Images(torch.zeros(1, *photos.shape, dtype=torch.uint8).numpy(), photos.shape)
             none = blank.apply(self, world.device)[:0]
-            blocks = self._blocks(photos, none, world, on_chunk)
-            return Patches(spill(blocks, (len(photos), *none.shape[1:])))
+            blocks = self._blocks(photos, none, world, progress)
+            return Patches(memory.concatenate(blocks, (len(photos), *none.shape[1:])))
         finally:
             self.to(home)
 
     def _blocks(
-        self, photos: Loader, none: Tensor, world: World, on_chunk: Callable[[int], object]
+        self, photos: Dataset, none: Tensor, world: World, progress: Progress
     ) -> Iterator[Tensor]:
-        step = max(1, min(photos.chunk_rows, RESIDENT_BYTES // (4 * math.prod(none.shape[1:]))))
-        for block in torch.arange(len(photos)).split(step * world.size):
-            own = replace(photos, values=photos.values[block[world.owns(block)].numpy()])
+        indices = torch.arange(len(photos))
+        step = len(photos.split(indices, outputs=math.prod(none.shape[1:]))[0])
+        for block in indices.split(step * world.size):
+            own = photos.take(block[world.owns(block)])
             maps = own.apply(self, world.device) if len(own) else none
             yield maps if world.size == 1 else world.all_gather(maps.to(world.device), block)
-            on_chunk(len(block))
+            progress(len(block))

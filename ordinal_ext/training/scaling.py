@@ -5,6 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from ordinal_ext.data import memory
+from ordinal_ext.data.datasets import Dataset
+
 
 class Standardise(nn.Module):
     """`(x - mean) / scale` as float32. In float64, a large offset costs no precision."""
@@ -24,6 +27,20 @@ class Standardise(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.to(self.mean.dtype) - self.mean).div_(self.scale).float()
+
+
+def common_scale(bags: Dataset) -> tuple[Tensor, Tensor]:
+    """Each feature's mean, and one scale for all, which keeps their relative sizes.
+
+    A feature far from the typical size probably has another unit, so it is first brought within a
+    factor of it.
+    """
+    step = max(1, 2 * memory.CHUNK_VALUES // bags.shape[0])  # One bag may exceed a chunk.
+    mean, deviation = moments(block for rows, _ in bags.chunks() for block in rows.split(step))
+    if (varying := deviation[deviation > 0]).numel():
+        size = deviation.clamp(varying.median() / 4, varying.median() * 4)
+        deviation = deviation / size * size[deviation > 0].square().mean().sqrt()
+    return mean, deviation
 
 
 def robust_moments(sample: Tensor, deviation: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,6 +27,11 @@ def pool_top(
     return values.sum(2) / count_winners(winners)
 
 
+def pooling_outputs(filters: int, k: int) -> int:
+    """What pooling one bag takes, in float32 values: each winner's response and int64 index."""
+    return 3 * filters * k
+
+
 def count_winners(winners: Tensor) -> Tensor:
     """`[B, 1]`: how many responses a bag's means are over. An empty bag's 0 is divided by 1."""
     return (winners[:, :1] >= 0).sum(2).clamp(min=1)

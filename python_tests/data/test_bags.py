@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from ordinal_ext.data.bags import Bags
+from ordinal_ext.data.schema import ReadOptions, Schema
 
 ROWS = np.arange(6.0).reshape(3, 2)
 
@@ -17,12 +18,12 @@ def test_a_file_gives_its_rows_whatever_their_layout(tmp_path, stored):
     assert (Bags([tmp_path / "bag.npy"])[0] == ROWS).all()
 
 
-def test_arrays_lists_frames_tensors_and_empty_files_mix(tmp_path):
-    np.save(tmp_path / "empty.npy", ROWS[:0])
+def test_arrays_lists_frames_tensors_and_files_mix(tmp_path):
+    np.save(tmp_path / "bag.npy", ROWS)
     tensor = torch.tensor(ROWS, dtype=torch.bfloat16, requires_grad=True)
-    bags = Bags([ROWS, ROWS.tolist(), pd.DataFrame(ROWS), tensor, str(tmp_path / "empty.npy")])
-    assert bags.lengths.tolist() == [3, 3, 3, 3, 0]
-    assert (np.concatenate(list(bags)) == np.tile(ROWS, (4, 1))).all()
+    bags = Bags([ROWS, ROWS.tolist(), pd.DataFrame(ROWS), tensor, str(tmp_path / "bag.npy")])
+    assert bags.lengths.tolist() == [3, 3, 3, 3, 3]
+    assert (np.concatenate(list(bags)) == np.tile(ROWS, (5, 1))).all()
 
 
 @pytest.mark.parametrize(
@@ -35,12 +36,15 @@ def test_arrays_lists_frames_tensors_and_empty_files_mix(tmp_path):
         ([ROWS, [["a", "b"]]], "bag 1 holds <U1"),
         ([ROWS, [[1], [2, 3]]], "bag 1 is not a table of numbers"),
         ([ROWS, [[0, 1], [2, np.inf]]], "bag 1 has NaN or infinity at row 1, column 1"),
+        ([ROWS, ROWS[:0]], "bag 1 has no rows"),
+        ([pd.DataFrame(ROWS), pd.DataFrame(ROWS[:0])], "bag 1 has no rows"),
+        ([ROWS, []], "bag 1 has no rows"),
         (["absent.npy"], "absent.npy does not exist"),
     ],
 )
 def test_a_bad_bag_is_named(bags, message):
     with pytest.raises(ValueError, match=message):
-        list(Bags(bags))
+        list(Schema.learn(bags, ReadOptions(bags_only=True))[1].examples())
 
 
 def test_damaged_and_pickled_files_are_refused(tmp_path):

@@ -166,7 +166,7 @@ def test_a_calibrated_model_is_stored_whole(label, tmp_path):
         assert stored.promise_.tolist() == [0.1, 0.9]
         for method in ("margins", "predict", "predict_proba", "decision_function"):
             assert (getattr(stored, method)(BAGS) == getattr(model, method)(BAGS)).all()
-        with pytest.warns(UserWarning, match="90 of the 90 calibration bags were used in training"):
+        with pytest.raises(ValueError, match="100% of these examples were used in training"):
             stored.calibrate(BAGS, 1 - Y, fpr=0.1)
 
 
@@ -177,19 +177,34 @@ def test_a_new_fit_or_calibration_discards_the_last(model):
     assert not any(hasattr(model, name) for name in ("cutoff_", "promise_", "predict_proba"))
 
 
-def test_bags_that_training_saw_are_recognised_in_any_order_and_form(model, tmp_path):
-    with pytest.warns(UserWarning, match="3 of the 103 calibration bags"):
-        model.calibrate(NEGATIVES + saved_bags(tmp_path, BAGS[4::-2]), [0] * 103, fpr=0.1)
+def test_bags_that_training_saw_are_refused_in_any_order_and_form(model, tmp_path):
+    files = saved_bags(tmp_path, [bag.astype(np.float32) for bag in BAGS[88::-2]])
+    with pytest.raises(ValueError, match=r"about [234]\d% of these examples were used in training"):
+        model.calibrate(NEGATIVES + files, [0] * 145, fpr=0.1)
     validated = quick().fit(BAGS, Y, (NEW_BAGS, NEW_Y))
-    with pytest.warns(UserWarning, match="100 of the 100"):
+    with pytest.raises(ValueError, match=r"about 100% .* even for validation"):
         validated.calibrate(NEGATIVES, [0] * 100, fpr=0.1)
 
 
-def test_an_older_model_recognises_its_training_bags_by_its_threshold(model):
-    del model.fingerprints_
-    model.calibrate(NEW_BAGS, NEW_Y, fpr=0.1)
-    with pytest.warns(UserWarning, match="some of the calibration bags were used in training"):
-        model.calibrate(BAGS[::-1], Y[::-1], fpr=0.1)
+@pytest.mark.parametrize(
+    ("names", "evident"),
+    [
+        (["cancer", "normal"], False),
+        (["Yes", "no"], False),
+        (["No", "Yes"], True),
+        (["FALSE", "TRUE"], True),
+        (["negative", "positive"], True),
+    ],
+)
+def test_a_promise_needs_to_know_which_word_is_positive(names, evident):
+    model, truth = quick().fit(BAGS, np.array(names)[Y]), np.array(names)[NEW_Y]
+    if not evident:
+        with pytest.raises(ValueError, match=f"fit again with pos_label='{names[0]}'"):
+            model.calibrate(NEW_BAGS, truth, fpr=0.1)
+        model.set_params(pos_label=names[1])
+    assert model.calibrate(NEW_BAGS, truth, fpr=0.1).positive_classes_.tolist() == names[1:]
+    with pytest.raises(ValueError, match="fit again"):
+        model.set_params(pos_label=names[0]).calibrate(NEW_BAGS, truth, fpr=0.1)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from ordinal_ext import metrics
+from ordinal_ext.data import memory
 from ordinal_ext.training import CNNPOR, load
-from ordinal_ext.training.cnnpor import bags as bag_batches
 from python_tests.training.samples import graded_images, same_weights, saved_bags
 
 
@@ -48,7 +48,7 @@ def test_a_window_sees_the_order_of_rows():
 
 @pytest.mark.parametrize("resident", [0, 1 << 20])
 def test_files_and_frames_give_the_model_of_arrays(tmp_path, monkeypatch, resident):
-    monkeypatch.setattr(bag_batches, "RESIDENT_BYTES", resident)
+    monkeypatch.setattr(memory, "RESIDENT_BYTES", resident)
     model, paths = quick().fit(BAGS, Y), saved_bags(tmp_path, BAGS)
     assert same_weights(quick().fit(paths, Y), model)
     frames = [pd.DataFrame(bag, columns=list("abcdef")) for bag in BAGS]
@@ -59,8 +59,10 @@ def test_files_and_frames_give_the_model_of_arrays(tmp_path, monkeypatch, reside
 @pytest.mark.parametrize("recipe", ["plain", "calibrated"])
 def test_the_network_takes_packed_and_padded_bags_and_is_stored(recipe, tmp_path, device):
     model = quick(recipe=recipe, window=3, pool_top=4, device=device)
-    model.fit(BAGS, Y, validation_data=(BAGS, Y)).calibrate(BAGS, Y).save(tmp_path / "model")
-    bags = [BAGS[0], BAGS[1][:1], BAGS[2][:0], BAGS[3][:5]]
+    model.fit(BAGS, Y, validation_data=(BAGS, Y)).calibrate(*graded_bags("peak", 40, 1)).save(
+        tmp_path / "model"
+    )
+    bags = [BAGS[0], BAGS[1][:1], BAGS[2][:2], BAGS[3][:5]]
     expected = model.predict_proba(bags)
     for copy in (load(tmp_path / "model", device=device), pickle.loads(pickle.dumps(model))):
         assert (copy.predict_proba(bags) == expected).all()

@@ -132,7 +132,8 @@ def test_an_interval_is_the_run_that_holds_the_coverage(shares, run):
 def test_too_few_rows_promise_every_grade_even_one_that_training_lacked():
     X, y = graded_table()
     words, order = np.array(WORDS)[y], [*WORDS, "extreme"]
-    model = CNNPOR(order=order, epochs=2, random_state=0).fit(X, words).calibrate(X[:5], words[:5])
+    model = CNNPOR(order=order, epochs=2, random_state=0).fit(X[5:], words[5:])
+    model.calibrate(X[:5], words[:5])
     assert [set(end) for end in model.predict_interval(X, 0.9)] == [{"low"}, {"extreme"}]
     with pytest.raises(ValueError, match="coverage must be a number between 0 and 1"):
         model.predict_interval(X, 90)

@@ -5,7 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from ordinal_ext.training import CNNPOR, load, loader
+from ordinal_ext.data import memory
+from ordinal_ext.training import CNNPOR, load
 from python_tests.training.samples import graded_images, graded_photos, same_weights
 
 
@@ -52,7 +53,7 @@ def test_arrays_of_another_size_need_image_size():
 def test_reading_photos_again_each_epoch_gives_the_same_model(tmp_path, monkeypatch, num_workers):
     photos = graded_photos(tmp_path)
     kept = quick(epochs=2).fit(*photos)
-    monkeypatch.setattr(loader, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(memory, "RESIDENT_BYTES", 0)
     assert same_weights(quick(epochs=2, num_workers=num_workers).fit(*photos), kept)
     assert not same_weights(quick(epochs=2, augment=False).fit(*photos), kept)
 
@@ -78,12 +79,13 @@ def test_a_frozen_backbone_sees_each_photo_once(tmp_path):
     assert model.score(*graded_photos(tmp_path, seed=1)) > 0.9
 
 
-def test_without_timm_a_name_fails_and_auto_warns(large_photos, monkeypatch):
+def test_without_timm_a_name_fails_and_so_does_auto(large_photos, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(ImportError, match=r"pip install 'ordinal-ext\[vision\]'"):
         quick(backbone="resnet18").fit(*large_photos)
-    with pytest.warns(UserWarning, match=r"LeNet trains from scratch.*\[vision\]"):
-        assert quick().fit(*large_photos).settings_["image_size"] == [45, 91]
+    with pytest.raises(ValueError, match=r'\[vision\].*backbone="lenet"'):
+        quick().fit(*large_photos)
+    assert quick(backbone="lenet").fit(*large_photos).settings_["image_size"] == [45, 91]
 
 
 @pytest.mark.slow

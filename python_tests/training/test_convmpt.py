@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from ordinal_ext import pos_at_top_loss, solve_top_push
-from ordinal_ext.training import ConvMPT, packing
+from ordinal_ext.data import memory
+from ordinal_ext.training import ConvMPT
 from ordinal_ext.training.convmpt import pooling, solvers
 from python_tests.training.samples import planted_bags, same_weights, saved_bags
 
@@ -51,7 +52,7 @@ def test_learns_and_finds_the_planted_rows(solver, classes, device):
 @pytest.mark.parametrize("activation", ["relu", "sigmoid", None])
 def test_scores_features_thresholds_and_witnesses_agree(solver, classes, activation):
     bags, y, _ = planted_bags(classes=classes)
-    bags[0], bags[3] = bags[0][:0], bags[3][:2]
+    bags[0], bags[3] = bags[0][:1], bags[3][:2]
     model = quick(solver=solver, window=3, activation=activation).fit(bags, y)
     scores, tasks = model.decision_function(bags), [1] if classes == 2 else range(3)
     assert scores.shape == ((90,) if classes == 2 else (90, 3))
@@ -104,17 +105,17 @@ def test_works_in_searches_and_pickles(model):
 
 
 def test_files_read_again_each_round_give_the_same_model(solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "CHUNK_VALUES", 500)
+    monkeypatch.setattr(memory, "CHUNK_VALUES", 500)
     settings = {"solver": solver, "max_iter": 8, "batch_size": 32}
     in_memory = quick(**settings).fit(BAGS, Y)
-    monkeypatch.setattr(pooling, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(memory, "RESIDENT_BYTES", 0)
     assert same_weights(quick(**settings).fit(saved_bags(tmp_path, BAGS), Y), in_memory)
     assert not same_weights(quick(**settings, random_state=1).fit(BAGS, Y), in_memory)
 
 
 def test_files_are_read_a_chunk_at_a_time(solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "CHUNK_VALUES", 10_000)
-    monkeypatch.setattr(pooling, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(memory, "CHUNK_VALUES", 10_000)
+    monkeypatch.setattr(memory, "RESIDENT_BYTES", 0)
     paths = saved_bags(tmp_path, [np.tile(bag, (400, 1)) for bag in BAGS])
     quick(solver=solver).fit(BAGS, Y)  # So that first-use imports are not counted.
     tracemalloc.start()
@@ -139,15 +140,15 @@ def test_frames_are_matched_by_name():
 
 def test_every_minibatch_has_a_lone_positive_and_the_last_top_negatives(monkeypatch):
     y = (np.arange(90) == 1).astype(int)
-    steps, pool = [], pooling.PooledBags.pool
+    steps, pool = [], pooling.PooledBags.pool_with_graph
 
     def watched(self, which):
-        features = pool(self, which)
-        scores = features.double() @ self.network.coef.detach()[0]
+        pooled = pool(self, which)
+        scores = pooled.features.double() @ self.network.coef.detach()[0]
         steps.append(dict(zip(which.tolist(), scores.tolist(), strict=True)))
-        return features
+        return pooled
 
-    monkeypatch.setattr(pooling.PooledBags, "pool", watched)
+    monkeypatch.setattr(pooling.PooledBags, "pool_with_graph", watched)
     quick(solver="minibatch", batch_size=8, top_k=2, max_iter=3).fit(BAGS, y)
     batches = [step for step in steps if len(step) < 90]
     assert len(batches) == 36
@@ -202,7 +203,7 @@ def test_validation_keeps_the_best_round_and_patience_stops(solver):
         ({}, BAGS, Y / 3, "looks continuous"),
         ({}, BAGS, Y[1:], "90 inputs but 89 labels"),
         ({}, [BAGS[0], BAGS[1] * np.nan], [0, 1], "bag 1 has NaN or infinity at row 0"),
-        ({}, [BAGS[0][:0]] * 2, [0, 1], "every bag is empty"),
+        ({}, [BAGS[0][:0]] * 2, [0, 1], "bag 0 has no rows"),
     ],
 )
 def test_faults_in_fit_are_named(settings, bags, y, message):

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from ordinal_ext.training import ConvMPT, load, packing, patches
-from ordinal_ext.training.convmpt import pooling
+from ordinal_ext.data import memory
+from ordinal_ext.training import ConvMPT, load
 from python_tests.training.samples import planted_bags, same_weights, spotted_photos
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -70,10 +70,9 @@ def test_the_backbone_sees_each_photo_once_and_learns_nothing(solver, photos, ne
 
 @pytest.mark.parametrize("solver", ["dual", "minibatch"])
 def test_features_on_disk_give_the_same_model(solver, photos, monkeypatch):
-    monkeypatch.setattr(packing, "CHUNK_VALUES", 1000)
+    monkeypatch.setattr(memory, "CHUNK_VALUES", 1000)
     in_memory = quick(solver=solver, batch_size=16).fit(*photos)
-    for module in (packing, patches, pooling):
-        monkeypatch.setattr(module, "RESIDENT_BYTES", 1000)
+    monkeypatch.setattr(memory, "RESIDENT_BYTES", 1000)
     assert same_weights(quick(solver=solver, batch_size=16).fit(*photos), in_memory)
 
 
@@ -83,7 +82,7 @@ def test_it_is_stored_with_its_backbone(photos, new_photos, tmp_path):
     model.save(tmp_path / "model")
     for stored in (load(tmp_path / "model", backbone=Cells(1)), pickle.loads(pickle.dumps(model))):
         assert (stored.margins(paths) == model.margins(paths)).all()
-        with pytest.warns(UserWarning, match="40 of the 40 calibration bags"):
+        with pytest.raises(ValueError, match="100% of these examples were used in training"):
             stored.calibrate(*photos, fpr=0.2)
     with pytest.raises(ValueError, match="trained on your own module"):
         load(tmp_path / "model")

@@ -92,3 +92,18 @@ def test_a_process_that_fails_ends_the_others(tmp_path):
     first, second = in_processes(2, tmp_path / "group", fail_in_the_second_process)
     assert isinstance(first, RuntimeError)
     assert str(second) == "the second process failed"
+
+
+def fit_without_a_back_end_for_the_cpu(store):
+    """As a bare `init_process_group()` leaves a machine with a GPU."""
+    rank, size = dist.get_rank(), dist.get_world_size()
+    dist.destroy_process_group()
+    dist.init_process_group("cuda:gloo", store.as_uri(), rank=rank, world_size=size)
+    return [fit("grades", epochs=2, device="cpu"), fit("dual", max_iter=2, device="cpu")]
+
+
+def test_a_default_group_that_serves_only_gpus_still_trains_on_the_cpu(tmp_path):
+    outcomes = in_processes(
+        2, tmp_path / "group", fit_without_a_back_end_for_the_cpu, tmp_path / "store"
+    )
+    assert all(same_weights(*models) for models in zip(*outcomes, strict=True))

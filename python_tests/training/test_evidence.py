@@ -5,8 +5,8 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from ordinal_ext.training import ConvMPT, packing
-from ordinal_ext.training.convmpt import evidence
+from ordinal_ext.data import memory
+from ordinal_ext.training import ConvMPT
 from python_tests.training.samples import planted_bags
 
 
@@ -23,15 +23,15 @@ def faint_bags(count, seed):
 
 
 def test_a_short_bag_is_not_averaged_with_its_filling():
-    bags = [np.array([[2.0], [6.0]]), np.array([[-1.0]]), np.empty((0, 1))]
-    model = quick(filters=1, pool_top=4, activation=None).fit(bags[:2], [1, 0])
+    bags = [np.array([[2.0], [6.0]]), np.array([[-1.0]])]
+    model = quick(filters=1, pool_top=4, activation=None).fit(bags, [1, 0])
     with torch.no_grad():
         model.network_.scale.set(torch.zeros(1), torch.ones(1))
         model.network_.filters.fill_(1)
         model.network_.coef.fill_(3)
-    assert model.transform(bags).tolist() == [[4], [-1], [0]]
-    assert [each.tolist() for each in model.witnesses(bags)] == [[3, 9], [-3], []]
-    assert [each.tolist() for each in model.instance_scores(bags)] == [[6, 18], [-3], []]
+    assert model.transform(bags).tolist() == [[4], [-1]]
+    assert [each.tolist() for each in model.witnesses(bags)] == [[3, 9], [-3]]
+    assert [each.tolist() for each in model.instance_scores(bags)] == [[6, 18], [-3]]
 
 
 @pytest.mark.parametrize("solver", ["dual", "minibatch"])
@@ -78,12 +78,11 @@ def test_one_strong_row_has_the_highest_instance_score(pool_top, classes):
 @pytest.mark.parametrize("window", [1, 4])
 def test_an_instance_score_is_that_of_its_window_as_a_bag(classes, window, device, monkeypatch):
     bags, y, _ = planted_bags(30, classes)
-    bags[0], bags[3] = bags[0][:0], bags[3][:2]
+    bags[0], bags[3] = bags[0][:1], bags[3][:2]
     model = quick(window=window, pool_top=2, device=device).fit(bags, y)
-    for module in (packing, evidence):
-        monkeypatch.setattr(module, "CHUNK_VALUES", 150)
+    monkeypatch.setattr(memory, "CHUNK_VALUES", 150)
     found = model.instance_scores(bags)
-    assert found[0].shape == ((0,) if classes == 2 else (0, 3))
+    assert found[0].shape == ((1,) if classes == 2 else (1, 3))
     assert model.instance_scores(bags[:1])[0].shape == found[0].shape
     for bag, scores in zip(bags[1:], found[1:], strict=True):
         starts = np.arange(len(bag)).clip(max=max(0, len(bag) - window))

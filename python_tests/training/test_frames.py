@@ -62,7 +62,7 @@ def test_the_encoding_is_announced_and_remembered(tmp_path):
         lambda frame: frame.convert_dtypes(),
         lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
         lambda frame: frame.astype(object),
-        lambda frame: frame.assign(a=frame["a"].mask(frame.index < 45, frame["a"].str.lower())),
+        lambda frame: frame.assign(a=frame["a"].mask(frame.index < 9, frame["a"].str.lower())),
         lambda frame: frame.set_axis([7] * len(frame)),
     ],
 )
@@ -90,8 +90,8 @@ def test_reversed_columns_are_matched_by_name():
     for frame, columns in ((named, ["c", "b", "a"]), (numbered, [2, 1, 0])):
         model = quick(epochs=2).fit(frame, RANKS)
         assert (model.rank_score(frame[columns]) == model.rank_score(X)).all()
-    with pytest.warns(UserWarning, match="matched by position"):
-        assert (model.rank_score(numbered.set_axis([5, 6, 7], axis=1)) == model.rank_score(X)).all()
+    with pytest.raises(ValueError, match="lacks the column '0'"):
+        model.rank_score(numbered.set_axis([5, 6, 7], axis=1))
 
 
 @pytest.mark.parametrize("estimator", [ConvMPT(max_iter=20, random_state=0), quick()])
@@ -105,13 +105,11 @@ def test_bags_of_frames_share_one_encoding(estimator, convert):
         model.predict([bags[0], bags[1].assign(c=[1, 2, "x"])])
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1, 100), (30, 0), (0.01, 0)])
-def test_validation_rows_that_a_pipeline_did_not_scale_are_pointed_out(scale, shift):
+@pytest.mark.parametrize(("scale", "shift"), [(1, 100), (30, 0), (0.01, 0), (1, 3), (3, 0)])
+def test_validation_rows_that_a_pipeline_did_not_scale_are_refused(scale, shift):
     raw, pipeline = X * scale + shift, make_pipeline(StandardScaler(), quick(epochs=1))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with pytest.raises(ValueError, match="differs in scale"):
         pipeline.fit(raw[:60], RANKS[:60], cnnpor__validation_data=(raw[60:], RANKS[60:]))
-    assert any("differs in scale" in str(warning.message) for warning in caught)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         quick(epochs=1).fit(raw[:60], RANKS[:60], validation_data=(raw[60:], RANKS[60:]))

@@ -57,7 +57,7 @@ def outputs(model, inputs):
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name, (model, inputs, y) in CASES.items():
-        model.fit(inputs, y, validation_data=(inputs, y)).inputs_.schema = {"label": name}
+        model.fit(inputs, y, validation_data=(inputs, y)).metadata_ = {"label": name}
         model.save(folder / name)
     return folder
 
@@ -117,17 +117,15 @@ def test_a_pickle_names_only_the_public_class(saved, name):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-def test_a_setting_that_a_stored_model_lacks_takes_its_released_value(saved, tmp_path, monkeypatch):
+def test_a_setting_that_a_stored_model_lacks_takes_its_default(saved, tmp_path, monkeypatch):
     @dataclass(kw_only=True, eq=False, repr=False)
     class Later(ConvMPT):
-        depth: int = setting(2, integer(1), "layers", released=1)
+        depth: int = setting(2, integer(1), "layers")
 
     content = pickle.dumps(pusher(checkpoint=tmp_path).fit(BAGS, BAG_Y))
     monkeypatch.setattr("ordinal_ext.training.ConvMPT", Later)
-    assert (Later().depth, load(saved / "dual").depth, pickle.loads(content).depth) == (2, 1, 1)
+    assert (Later().depth, load(saved / "dual").depth, pickle.loads(content).depth) == (2, 2, 2)
     resumed = pickle.loads(content).fit(BAGS, BAG_Y)
-    with pytest.raises(ValueError, match="other settings: depth"):
-        resumed.set_params(depth=2).fit(BAGS, BAG_Y)
     resumed.save(tmp_path / "later")
     monkeypatch.undo()
     with pytest.raises(ValueError, match=r"setting 'depth' is unknown.*newer ordinal-ext"):
@@ -188,7 +186,7 @@ def test_truncated_altered_and_foreign_files_are_named(saved, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("flags", {"format_version": 3}, "format_version 3.*newer ordinal-ext"),
+        ("flags", {"format_version": 4}, "format_version 4.*newer ordinal-ext"),
         ("flags", {"shape": [10**12]}, "exceed 268,435,456"),
         ("flags", {"shape": [10**8]}, "does not fit its tensors"),
         ("frozen", {"features": 10**8}, "does not fit its backbone"),

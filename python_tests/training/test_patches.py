@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from ordinal_ext.training import packing, patches
+from ordinal_ext.data import memory
+from ordinal_ext.data.photos import PhotoFiles
 from ordinal_ext.training.engine.world import World
-from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.patches import PatchEncoder
 from python_tests.training.samples import graded_images, saved_photos
 
@@ -18,19 +18,18 @@ IMAGES, SHAPE = graded_images(9)[0], (3, 12, 16)
 
 @pytest.fixture
 def photos(tmp_path):
-    return Loader(np.array(saved_photos(tmp_path, IMAGES), dtype=object), SHAPE)
+    return PhotoFiles(saved_photos(tmp_path, IMAGES), SHAPE, [])
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    for module in (packing, patches):
-        monkeypatch.setattr(module, "RESIDENT_BYTES", 400)
+    monkeypatch.setattr(memory, "RESIDENT_BYTES", 400)
 
 
 def test_the_places_of_the_map_are_the_rows_line_by_line(photos):
     backbone = nn.Sequential(nn.AvgPool2d(4), nn.Dropout(0.5))
     bags = PatchEncoder(backbone, SHAPE, None, True).train().encode(photos, CPU)
-    assert (bags.maps.shape, bags.on_disk) == ((9, 3, 4, 3), False)
+    assert (bags.maps.shape, bags.mapped) == ((9, 3, 4, 3), False)
     np.testing.assert_allclose(bags[5][6], IMAGES[5, :, 4:8, 8:12].mean((1, 2)))
 
 
@@ -39,7 +38,7 @@ def test_maps_that_outgrow_memory_go_to_a_file(photos, request):
     small = encoder.encode(photos, CPU)
     request.getfixturevalue("little_memory")
     large = encoder.encode(photos, CPU)
-    assert large.on_disk
+    assert large.mapped
     assert torch.equal(large.maps, small.maps)
 
 
@@ -80,3 +79,13 @@ def test_a_timm_backbone_ends_at_its_stage(name, stage, shape):
     pytest.importorskip("timm")
     encoder = PatchEncoder(name, (3, 64, 96), stage, pretrained=False)
     assert encoder(torch.zeros(2, 3, 64, 96)).shape == (2, *shape)
+
+
+def test_a_transformers_patches_are_the_tokens_of_forward_features():
+    timm = pytest.importorskip("timm")
+    encoder = PatchEncoder("test_vit", (3, 64, 96), None, pretrained=False)
+    whole = timm.create_model("test_vit", img_size=(64, 96), num_classes=0).eval()
+    whole.load_state_dict(encoder.backbone.model.state_dict())
+    x = torch.randn(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
+    tokens = whole.forward_features(x)[:, whole.num_prefix_tokens :]
+    torch.testing.assert_close(encoder(x).flatten(1, 2), tokens)

@@ -1,20 +1,16 @@
-"""Graded bags: the layer that pools them, and their batches."""
+"""The layer that pools graded bags."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
 from ordinal_ext.training.cnnpor.committee import PACE, MemberMLP
-from ordinal_ext.training.packing import chunks, pack, spill
-from ordinal_ext.training.patches import Patches
 from ordinal_ext.training.scaling import Standardise
 from ordinal_ext.training.top_pooling import pool_top
-
-BagBatch = tuple[Tensor, Tensor, Tensor]  # scaled rows, packed; the bags' lengths; their summaries
 
 
 class BagMLP(nn.Module):
@@ -39,8 +35,17 @@ class BagMLP(nn.Module):
     def pool(self, x: Tensor, lengths: Tensor) -> Tensor:
         return pool_top(x, self.filters, k=self.top, lengths=lengths)
 
-    def forward(self, x: Tensor, lengths: Tensor, summary: Tensor) -> Tensor:
-        pooled = self.pooled_scale(self.pool(x, lengths)).unflatten(1, (self.mlp.members, -1))
+    def pool_streaming(self, load: Callable[[], Tensor], lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """`forward`'s arguments, with a graph that loads the rows again instead of holding them."""
+        x = load()
+        summary, kind = summarise(x, lengths), x.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        x = x.to(dtype)
+        with _not_saving(x, lambda: load().to(dtype)):
+            return self.pool(x, lengths), summary
+
+    def forward(self, pooled: Tensor, summary: Tensor) -> Tensor:
+        pooled = self.pooled_scale(pooled).unflatten(1, (self.mlp.members, -1))
         features: Tensor = self.mlp(self.summary_scale(summary), pooled.transpose(0, 1))
         return features
 
@@ -58,50 +63,15 @@ def summarise(x: Tensor, lengths: Tensor) -> Tensor:
     return torch.cat([mean, (square - mean.square()).clamp(min=1e-4).sqrt()], 1)
 
 
-class BagLoader:
-    """Bags served as `Loader` serves rows. With `keep`, they are scaled and summarised once."""
+def _not_saving(x: Tensor, load: Callable[[], Tensor]) -> AbstractContextManager[None]:
+    """Within, a graph that would save `x`, or a view of it, saves the way to `load` it."""
+    address = x.untyped_storage().data_ptr()
 
-    def __init__(self, bags: Bags, scale: Standardise, *, keep: bool = False) -> None:
-        self.lengths = torch.from_numpy(bags.lengths)
-        self._bags, self._scale = bags, Standardise(bags.width)
-        self._scale.load_state_dict(scale.state_dict())  # A copy that stays on the CPU.
-        self._kept: list[tuple[Tensor, Tensor]] | None = None
-        shape = int(self.lengths.sum()), bags.width
-        # The user's large files are read again in each epoch, and never copied.
-        large_files = bags.on_disk and 4 * shape[0] * shape[1] > RESIDENT_BYTES
-        if keep and (isinstance(bags, Patches) or not large_files):
-            summaries: list[Tensor] = []
+    def pack(saved: Tensor) -> Callable[[], Tensor]:
+        if saved.untyped_storage().data_ptr() != address:
+            detached = saved.detach()
+            return lambda: detached
+        shape, strides, start = saved.shape, saved.stride(), saved.storage_offset()
+        return lambda: load().as_strided(shape, strides, start)
 
-            def scaled() -> Iterator[Tensor]:
-                for x, _, summary in self.chunks():
-                    summaries.append(summary)
-                    yield x
-
-            rows = spill(scaled(), shape).split(self.lengths.tolist())
-            self._kept = list(zip(rows, torch.cat(summaries), strict=True))
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def batches(self, batches: Iterable[Sequence[int]]) -> Iterator[BagBatch]:
-        for batch in batches:
-            which = torch.tensor(batch)
-            if self._kept is None:
-                x = self._scale(pack(self._bags, which))
-                yield x, self.lengths[which], summarise(x, self.lengths[which])
-            else:
-                rows, summaries = zip(*(self._kept[index] for index in batch), strict=True)
-                yield torch.cat(rows), self.lengths[which], torch.stack(summaries)
-
-    def chunks(self, rows: Sequence[int] | None = None) -> Iterator[BagBatch]:
-        """The given bags, or all, in order and a bounded number of values at a time."""
-        which = torch.arange(len(self)) if rows is None else torch.tensor(rows)
-        parts = (part for chunk in chunks(self._bags, which) for part in chunk.split(1024))
-        return self.batches(part.tolist() for part in parts)
-
-    @torch.no_grad()
-    def apply(self, function: Callable[..., Tensor], device: torch.device) -> Tensor:
-        """`function` of all the bags, in float32 on the CPU."""
-        with torch.autocast(device.type, enabled=False):
-            results = (function(*(part.to(device) for part in batch)) for batch in self.chunks())
-            return torch.cat([result.float().cpu() for result in results])
+    return torch.autograd.graph.saved_tensors_hooks(pack, lambda unpack: unpack())

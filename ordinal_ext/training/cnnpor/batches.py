@@ -8,16 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.parallel import DistributedDataParallel
 
+from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.nn import CNNPORLoss
 from ordinal_ext.sampler import RankSampler
 from ordinal_ext.settings.cnnpor import Settings
-from ordinal_ext.training.cnnpor.bags import BagBatch, BagLoader
 from ordinal_ext.training.cnnpor.network import Network
 from ordinal_ext.training.cnnpor.targets import Targets
 from ordinal_ext.training.engine.loop import Metrics, Run
-from ordinal_ext.training.loader import Loader
 
-Forward = Callable[..., tuple[Tensor, Tensor]]
+Forward = Callable[[Callable[[], Tensor]], tuple[Tensor, Tensor]]
 
 
 class RankedBatches:
@@ -31,7 +30,7 @@ class RankedBatches:
         settings: Settings,
         chosen: Mapping[str, int],
         network: Network,
-        inputs: Loader | BagLoader,
+        inputs: Dataset,
         targets: Targets,
         run: Run,
         *,
@@ -71,15 +70,13 @@ class RankedBatches:
         device, forward = self._world.device, self._replicated()
         self._sampler.set_epoch(epoch)
         batches = [self._rows[batch[self._share]] for batch in self._sampler]
-        listed = [rows.tolist() for rows in batches]
-        inputs: Iterator[Tensor | BagBatch] = self._inputs.batches(listed)
+        transform = flip_and_shift if self._augment else nn.Identity()
+        embeddings = self.module.deferred_embeddings(self._inputs, batches, transform)
         self._sums.zero_()
-        for rows, batch in zip(batches, inputs, strict=True):
-            if self._augment and isinstance(batch, Tensor):
-                batch = flip_and_shift(batch)
+        for rows, embed in zip(batches, embeddings, strict=True):
             # Within an outer autocast block, the cache of cast weights would outlive the step.
             with torch.autocast(device.type, torch.bfloat16, self._amp, cache_enabled=False):
-                loss, right = self._judge(*forward(*to_device(batch, device)), rows)
+                loss, right = self._judge(*forward(embed), rows)
             loss.backward()
             self._sums += torch.stack([loss.detach(), right])
             yield
@@ -91,8 +88,9 @@ class RankedBatches:
         loss, right = (world.all_reduce(self._sums) / self.steps_per_epoch).tolist()
         return {"loss": loss / world.size, "accuracy": right / len(self._sampler.paired)}
 
-    def _forward(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        return self.module.grade(*batch)
+    def _forward(self, embed: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+        logits, scores = self.module.head(embed())
+        return logits, scores
 
     def _judge(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The batch's loss, and the number of its rows that were graded rightly."""
@@ -108,7 +106,9 @@ class RankedBatches:
         # epoch the same order of sums, and so the same bits.
         users_own = self.module.users_backbone is not None
         step = _Step(self.module, self._forward)
-        return DistributedDataParallel(step, find_unused_parameters=users_own)
+        return DistributedDataParallel(
+            step, process_group=self._world.group, find_unused_parameters=users_own
+        )
 
 
 class _Step(nn.Module):
@@ -117,10 +117,6 @@ class _Step(nn.Module):
     def __init__(self, network: Network, forward: Forward) -> None:
         super().__init__()
         self.network, self.forward = network, forward
-
-
-def to_device(batch: Tensor | BagBatch, device: torch.device) -> list[Tensor]:
-    return [part.to(device) for part in ((batch,) if isinstance(batch, Tensor) else batch)]
 
 
 def _warn_of_few_pairs(ranks: Tensor, batch_size: int) -> None:

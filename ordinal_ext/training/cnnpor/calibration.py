@@ -8,16 +8,18 @@ from torch import Tensor
 
 
 def fit_blend(
-    opinions: Tensor, base: Tensor, ranks: Tensor, weights: Tensor
+    opinions: Tensor, base: Tensor, ranks: Tensor, weights: Tensor, num_groups: float
 ) -> tuple[Tensor, float]:
     """Positive `w` for the logits `base + sum(w[i] * opinions[i])`, and their mean log loss.
 
     `opinions` is `[count, N, ranks]`. A log-normal prior about the plain mean, which weighs as a
-    row or two, keeps `w` finite where the rows are few or all right.
+    row or two, keeps `w` finite where the rows are few or all right. Against it, the rows weigh as
+    much as their `num_groups` groups.
     """
     # Ranks first, so that the softmax runs along memory.
     opinions, base = opinions.double().transpose(1, 2).contiguous(), base.double()[:, None]
     weights = weights.double() / weights.double().mean().clamp(min=1e-300)
+    weights = weights * (num_groups / max(1, len(ranks)))
     rows, count = torch.arange(len(ranks)), len(opinions)
     at_truth = opinions[:, ranks, rows] @ weights
 
@@ -35,9 +37,9 @@ def fit_blend(
         objective, np.zeros(count), jac=True, bounds=[(-12, 12)] * count, options={"ftol": 1e-7}
     )
     blend = torch.from_numpy(np.exp(found.x) / count)
-    return blend, likelihood(blend)[0] / max(1, len(ranks))
+    return blend, likelihood(blend)[0] / max(1, num_groups)
 
 
-def fit_temperature(logits: Tensor, ranks: Tensor) -> float:
+def fit_temperature(logits: Tensor, ranks: Tensor, weights: Tensor) -> float:
     no_base = logits.new_zeros(logits.shape[1])
-    return 1 / float(fit_blend(logits[None], no_base, ranks, logits.new_ones(len(ranks)))[0])
+    return 1 / float(fit_blend(logits[None], no_base, ranks, weights, float(weights.sum()))[0])

@@ -2,30 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from torch import nn
 
-from ordinal_ext.data.bags import Bags, list_bags
+from ordinal_ext.data.datasets import Dataset
+from ordinal_ext.data.groups import Groups, check_groups
+from ordinal_ext.data.schema import ReadOptions, Schema
 from ordinal_ext.settings import check_settings
 from ordinal_ext.settings.cnnpor import COVERAGE, Settings
-from ordinal_ext.training import backbones, labels
-from ordinal_ext.training.arrays import Kind
-from ordinal_ext.training.cnnpor import fitting
+from ordinal_ext.training import labels
+from ordinal_ext.training.cnnpor import defaults, fitting
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers
-from ordinal_ext.training.cnnpor.fitting import Inputs
 from ordinal_ext.training.cnnpor.grades import Grades
 from ordinal_ext.training.cnnpor.network import Architecture, Network, lay_out
 from ordinal_ext.training.cnnpor.targets import Targets, check_weights, make_targets
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
-from ordinal_ext.training.engine.loop import Run
-from ordinal_ext.training.inputs import describe, describe_bags, holds_bags
 from ordinal_ext.training.labels import Labels
-from ordinal_ext.training.loader import Loader
-from ordinal_ext.training.ranges import warn_if_scales_differ
+
+
+class GradeDetails(NamedTuple):
+    labels: Labels
+    probabilities: Floats  # [N, len(order_)], lowest grade first
+    rank_scores: Floats
+    decodings: dict[str, Labels]  # the labels by each `decode` that the model offers
+    interval: tuple[Labels, Labels] | None
 
 
 class CNNPOR(Settings, Estimator):
@@ -43,7 +47,7 @@ class CNNPOR(Settings, Estimator):
             `predict_proba`, lowest grade first.
         kappa_cuts_: Where `decode="kappa"` cuts the expected grade, in steps of `order_`.
         temperature_, conformity_: From `calibrate`: what divides the logits, and the conformity
-            of each held-out example's true grade.
+            of each held-out example's true grade. With groups, as many quantiles as groups.
     """
 
     _kind = "CNNPOR"
@@ -61,31 +65,35 @@ class CNNPOR(Settings, Estimator):
         y: Any,
         validation_data: tuple[Any, Any] | None = None,
         sample_weight: Any = None,
+        *,
+        groups: Any = None,
     ) -> "CNNPOR":
         """Train afresh. With `validation_data`, the epoch with the lowest MAE on it is kept.
 
         `sample_weight` multiplies each example's cross-entropy. Those of weight 0 are left out.
+        `groups` has an id for each example, such as its patient's. No group is split.
         """
         with self._fitting(validation_data) as world:
             if self.paired and self.per_rank == 0:
                 raise ValueError("paired=True needs a per_rank of at least 1")
-            backbone, inputs, targets = self._learn_examples(X, y, sample_weight)
-            sets, steps = [inputs], np.empty(0, dtype=np.int64)
+            self.inputs_, training = Schema.learn(X, self._read_options())
+            training, targets, grouping = self._learn_targets(training, y, sample_weight, groups)
+            backbone = defaults.choose_backbone(self, self.inputs_, training)
+            datasets, steps = [training], np.empty(0, dtype=np.int64)
             if validation_data is not None:
-                sets.append(self._read(validation_data[0], "the validation X"))
-                steps = self._true_steps(validation_data[1], len(sets[1]), "the validation y")
-                if self.inputs_.kind == "table":
-                    warn_if_scales_differ(*(cast(Loader, each).values for each in sets))
-            run = self._start_run(world, targets.ranks, self._content(sets, steps, targets))
-            recipe = self._choose_recipe(run)
-            if "recipe" in run.inherited and self.inputs_.kind == "photos":
-                self.inputs_.levels = None  # The first release began this run, on its own scale.
-                inputs, *_ = sets = [replace(cast(Loader, each), levels=None) for each in sets]
+                others, truth = validation_data
+                options = self._read_options()
+                datasets.append(self.inputs_.read(others, "the validation X", options, training))
+                steps = self._true_steps(truth, len(datasets[1]), "the validation y")
+            content = self._content(datasets, steps, targets)
+            run = self._start_run(world, datasets, targets.ranks, grouping, content, splits=True)
+            recipe = run.choose("recipe", defaults.choose_recipe(self))
+            choices = recipe, run.choose("final_norm", True)
             with run.seeded():
-                network = fitting.build(self, backbone, inputs, len(self.classes_), recipe)
-            augment = self.augment and self.input_kind_ == "photos" and not self.freeze_backbone
+                network = fitting.build(self, backbone, self.inputs_, len(self.classes_), *choices)
+            augment = self.augment and self.inputs_.kind == "photos" and not self.freeze_backbone
             fitted = fitting.fit(
-                self, network, sets, targets, self._steps(), steps, run, augment=augment
+                self, network, datasets, targets, self._steps(), steps, run, augment=augment
             )
             self.network_, self.settings_ = network, {"recipe": recipe, **fitted.chosen}
             if fitted.kappa_cuts is not None:
@@ -93,11 +101,16 @@ class CNNPOR(Settings, Estimator):
             self._finish_run(fitted.progress)
         return self
 
-    def calibrate(self, X: Any, y: Any) -> "CNNPOR":
-        """Refit the temperature, kappa's cuts and the intervals, on held-out examples."""
-        grades = assess(self, X)
-        truth = self._true_steps(y, len(grades.scores), "y")
-        temperature, self.kappa_cuts_, self.conformity_ = grades.calibration(truth)
+    def calibrate(self, X: Any, y: Any, *, groups: Any = None) -> "CNNPOR":
+        """Refit the temperature, kappa's cuts and the intervals, on examples that `fit` never saw.
+
+        With `groups`, each group counts once, and the promise is for an example of a new group.
+        """
+        dataset, grouping = self._read_held_out(X, groups)
+        truth = self._true_steps(y, len(dataset), "y")
+        weights = None if grouping is None else grouping.weights
+        fitted = self._grade(dataset).calibration(truth, weights)
+        temperature, self.kappa_cuts_, self.conformity_ = fitted
         self.temperature_, self.network_.temperature = np.float64(temperature), temperature
         return self
 
@@ -107,18 +120,18 @@ class CNNPOR(Settings, Estimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """`[N, classes]`, with the columns in the order of `classes_`."""
-        return assess(self, X).probabilities[:, self._by_rank().argsort()]
+        return self._grade(self._read(X)).probabilities[:, self._by_rank().argsort()]
 
     def rank_score(self, X: Any) -> Floats:
         """`[N]`: rises with the grade, and also orders rows within one.
 
         It is the hinge's score; or the expected rank, where `C=0` left that score untrained.
         """
-        return assess(self, X).scores
+        return self._grade(self._read(X)).scores
 
     def predict_all(self, X: Any) -> tuple[Labels, Floats, Floats]:
         """`predict`, `predict_proba` and `rank_score`, from one pass over the inputs."""
-        grades, by_rank = assess(self, X), self._by_rank()
+        grades, by_rank = self._grade(self._read(X)), self._by_rank()
         predicted = self.classes_[by_rank[grades.ranks(self.decode)]]
         return predicted, grades.probabilities[:, by_rank.argsort()], grades.scores
 
@@ -126,11 +139,29 @@ class CNNPOR(Settings, Estimator):
         """The lowest and highest grade of a run, in `order_`, that holds `predict`'s grade.
 
         After `calibrate`, it holds the true grade with probability at least `coverage`, for new
-        examples like those given there. Before, it rests on `predict_proba`, and promises nothing.
+        examples like those given there. Before, it holds that much of `predict_proba`.
         """
         COVERAGE.check("coverage", coverage)
-        low, high = assess(self, X).interval(self.decode, float(coverage))
-        return self.order_[low], self.order_[high]
+        interval = self.predict_details(X, coverage=coverage).interval
+        assert interval is not None
+        return interval
+
+    def predict_details(self, X: Any, *, coverage: float | None = None) -> GradeDetails:
+        """Every prediction, from one pass over the inputs. `coverage` asks for the interval too."""
+        if coverage is not None:
+            self._check_coverage(coverage)
+        grades, order = self._grade(self._read(X)), self.order_
+        interval = None
+        if coverage is not None:
+            low, high = grades.interval(self.decode, float(coverage))
+            interval = order[low], order[high]
+        return GradeDetails(
+            order[grades.predicted_steps(self.decode)],
+            grades.over_all_steps(grades.probabilities),
+            grades.scores,
+            {how: order[grades.predicted_steps(how)] for how in grades.decodings},
+            interval,
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
@@ -141,62 +172,53 @@ class CNNPOR(Settings, Estimator):
             labels.positions(truth, self.order_, "grade")
         return float(np.average(predicted == truth, weights=sample_weight))
 
-    @property
-    def input_kind_(self) -> Kind:
-        return self.inputs_.kind
+    def _read_options(self) -> ReadOptions:
+        return ReadOptions(
+            self._kind,
+            categorical=self.categorical or (),
+            features_key=self.features_key,
+            num_workers=self.num_workers,
+            resize=bool(self.image_size),
+        )
 
-    def _learn_examples(
-        self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[str | nn.Module, Inputs, Targets]:
-        """Note what the inputs and the grades are like, and choose the backbone for them."""
-        if is_bags := holds_bags(X):
-            X = list_bags(X)
-        self.inputs_, values = (describe_bags if is_bags else describe)(X, self)
-        given = labels.check_labels(y, len(values))
-        weights = check_weights(sample_weight, len(values))
+    def _learn_targets(
+        self, dataset: Dataset, y: Any, sample_weight: Any, groups: Any
+    ) -> tuple[Dataset, Targets, Groups | None]:
+        """Note the grades, and leave out the examples of weight 0."""
+        given = labels.check_labels(y, len(dataset))
+        weights = check_weights(sample_weight, len(dataset))
+        grouping = check_groups(groups, len(dataset))
         if weights is not None and not weights.all():
             kept = np.flatnonzero(weights)
-            given, weights = given[kept], weights[kept]
-            values = (
-                self._read_bags([X[i] for i in kept]) if isinstance(values, Bags) else values[kept]
-            )
+            given, weights, grouping = given[kept], weights[kept], grouping and grouping.take(kept)
+            dataset = dataset.take(torch.from_numpy(kept))
         self.classes_ = labels.find_classes(given)
         self.order_ = labels.find_order(self.order, y, self.classes_)
         steps = labels.positions(given, self.order_, "grade")
         grades = self.classes_[self._by_rank()].tolist()
         targets = make_targets(self, steps, weights, grades, self.order_.tolist())
-        if isinstance(values, Bags):
-            if self.backbone not in ("auto", "mlp") or self.freeze_backbone:
-                raise ValueError("X holds bags, which take no backbone; leave out its settings")
-            return "mlp", values, targets
-        backbone = self._choose_backbone(values)
-        return backbone, self.inputs_.loader(values, self.num_workers), targets
+        if grouping is not None and len(grouping.ids) < len(dataset):
+            targets = replace(targets, groups=torch.from_numpy(grouping.codes))
+        return dataset, targets, grouping
 
-    def _choose_backbone(self, values: NDArray[Any]) -> str | nn.Module:
-        """Also settles the size at which it sees images."""
-        backbone, spec = self.backbone, self.inputs_
-        if backbone == "auto":
-            backbone = backbones.choose_backbone(spec.kind, values, self.pretrained)
-        if spec.kind != "table":
-            size = self.image_size or values.shape[2:]
-            size = size or backbones.choose_photo_size(backbone, values)
-            spec.shape = (spec.shape[0], *map(int, size))
-        return backbone
+    def _grade(self, dataset: Dataset) -> Grades:
+        """One pass over the examples, from which every prediction follows."""
+        network, device = self._predictor()
+        check_settings(self)
+        logits, scores, imputed = fitting.grade_with_imputations(network, dataset, device)
+        cuts, conformity = (getattr(self, name, None) for name in ("kappa_cuts_", "conformity_"))
+        calibration = network.temperature, cuts, conformity
+        return Grades(
+            logits, scores.numpy(), self._steps(), len(self.order_), *calibration, imputed
+        )
 
-    def _choose_recipe(self, run: Run) -> str:
-        recipe = run.inherited.get("recipe", self.recipe)
-        if recipe == "auto":
-            return "plain" if self.C == 0 or self.paired else "calibrated"
-        return str(recipe)
-
-    def _read(self, X: Any, name: str = "X") -> Inputs:
-        if self.inputs_.kind == "bags":
-            return self._read_bags(X, f"the bags of {name}")
-        values = self.inputs_.read(X, name, self._kind, resize=bool(self.image_size))
-        return self.inputs_.loader(values, self.num_workers)
-
-    def _read_bags(self, X: Any, name: str = "the bags") -> Bags:
-        return self.inputs_.read_bags(X, name, self._kind, self.features_key)
+    def _check_coverage(self, coverage: float) -> None:
+        COVERAGE.check("coverage", coverage)
+        if not hasattr(self, "conformity_") and not self._predictor()[0].architecture.calibrated:
+            raise ValueError(
+                "the plain recipe's probabilities are too sure for intervals; "
+                "call calibrate on held-out examples first"
+            )
 
     def _true_steps(self, y: Any, count: int, name: str) -> Integers:
         return labels.positions(labels.check_labels(y, count, name), self.order_, "grade", name)
@@ -208,32 +230,24 @@ class CNNPOR(Settings, Estimator):
     def _steps(self) -> Integers:
         return np.sort(labels.positions(self.classes_, self.order_, "grade"))
 
-    def _content(self, sets: list[Inputs], steps: Integers, targets: Targets) -> Iterator[Any]:
+    def _content(self, datasets: list[Dataset], steps: Integers, targets: Targets) -> Iterator[Any]:
         yield from (steps, repr(self.backbone).encode())
         if isinstance(self.backbone, nn.Module) and self.freeze_backbone:
             yield from self.backbone.state_dict().values()
-        for inputs in sets:
-            yield from inputs if isinstance(inputs, Bags) else inputs.content()
+        for dataset in datasets:
+            yield from dataset.content()
         if targets.sample_weight is not None:
             yield targets.sample_weight
 
     def _empty_network(
         self, architecture: Header, tensors: Tensors, backbone: nn.Module | None
     ) -> Network:
-        # Released models do not record whether their scorer was trained.
-        fields = {"ranked": self.C != 0, **architecture, "shape": tuple(architecture["shape"])}
-        stored = Architecture(**fields)
+        stored = Architecture(**{**architecture, "shape": tuple(architecture["shape"])})
         network = lay_out(stored, backbone, len(self._steps()), tensors)
         network.temperature = float(getattr(self, "temperature_", 1))
-        self.inputs_ = replace(self.inputs_, shape=stored.shape)
+        self.inputs_.shape = stored.shape
         return network
 
 
 def assess(model: CNNPOR, X: Any) -> Grades:
-    """One pass over `X`, from which every prediction follows."""
-    network, device = model._predictor()
-    check_settings(model)
-    logits, scores = fitting.grade(network, fitting.serve(network, model._read(X)), device)
-    cuts, conformity = (getattr(model, name, None) for name in ("kappa_cuts_", "conformity_"))
-    steps, count = model._steps(), len(model.order_)
-    return Grades(logits, scores.numpy(), steps, count, network.temperature, cuts, conformity)
+    return model._grade(model._read(X))

@@ -1,5 +1,6 @@
 """One `fit`, from checked inputs to a trained network."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,14 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ordinal_ext.data.bags import Bags
+from ordinal_ext.data.datasets import Dataset, Table
+from ordinal_ext.data.schema import Schema
 from ordinal_ext.settings import unless_auto
 from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training import backbones
 from ordinal_ext.training.cnnpor import defaults
-from ordinal_ext.training.cnnpor.bags import BagLoader
 from ordinal_ext.training.cnnpor.batches import RankedBatches
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers, decode, fit_kappa_cuts
+from ordinal_ext.training.cnnpor.grades import Imputed
 from ordinal_ext.training.cnnpor.held_out import HeldOutBatches
 from ordinal_ext.training.cnnpor.network import (
     Architecture,
@@ -28,12 +30,9 @@ from ordinal_ext.training.cnnpor.network import (
 from ordinal_ext.training.cnnpor.targets import Targets
 from ordinal_ext.training.engine.checkpoint import Progress
 from ordinal_ext.training.engine.loop import Metrics, Run, Schedule, Validation, train
-from ordinal_ext.training.loader import Loader
 from ordinal_ext.training.patches import PatchEncoder
 
-Inputs = Loader | Bags
-
-_ROWS_TO_CHOOSE_AN_EPOCH = 50  # Fewer held-out rows would pick a lucky one.
+_GROUPS_TO_CHOOSE_AN_EPOCH = 50  # Fewer held-out rows, or groups of them, would pick a lucky one.
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,17 @@ class Fitted:
 
 
 def build(
-    settings: Settings, choice: str | nn.Module, inputs: Inputs, num_ranks: int, recipe: str
+    settings: Settings,
+    choice: str | nn.Module,
+    schema: Schema,
+    num_ranks: int,
+    recipe: str,
+    final_norm: bool,
 ) -> Network:
     """A network to train."""
     name, frozen = choice if isinstance(choice, str) else None, bool(settings.freeze_backbone)
     calibrated = recipe == "calibrated"
-    shape = (inputs.width,) if isinstance(inputs, Bags) else inputs.shape
+    shape = schema.shape
     plan = Architecture(name, shape, 1, frozen, calibrated, ranked=calibrated or bool(settings.C))
     pooling = replace(
         plan,
@@ -57,15 +61,15 @@ def build(
         window=int(settings.window),
         pool_top=unless_auto(settings.pool_top, defaults.PATCH_TOP if frozen else 1),
     )
-    if isinstance(inputs, Bags):
+    if schema.kind == "bags":
         return own_network(pooling, num_ranks)
     if name == "mlp" and calibrated and not frozen:
         return own_network(plan, num_ranks)
 
     def on_patches() -> PatchNetwork:
-        encoder = PatchEncoder(choice, shape, None, settings.pretrained)
+        encoder = PatchEncoder(choice, shape, None, settings.pretrained, final_norm)
         width = backbones.output_shape(encoder, shape)[-1]
-        architecture = replace(pooling, features=width, stage=encoder.stage)
+        architecture = replace(pooling, features=width, stage=encoder.stage, final_norm=final_norm)
         return PatchNetwork(architecture, encoder, num_ranks)
 
     wants_patches = frozen and calibrated and len(shape) == 3
@@ -81,7 +85,7 @@ def build(
 def fit(
     settings: Settings,
     network: Network,
-    given: Sequence[Inputs],
+    given: Sequence[Dataset],
     targets: Targets,
     steps: Integers,
     validation_steps: Integers,
@@ -98,14 +102,14 @@ def fit(
     if isinstance(learner.head, Network):
         given, learner = [_embed(learner, inputs, run) for inputs in given], learner.head
         defaults.fit_scale(learner, given[0], pretrained=False)
-    sets = [serve(learner, inputs, reused=True) for inputs in given]
-    if isinstance(learner, BagNetwork) and isinstance(sets[0], BagLoader):
-        defaults.fit_pooled_scale(learner.backbone, sets[0])
+    sets = [learner.prepare(inputs, reused=True) for inputs in given]
+    if isinstance(learner, BagNetwork):
+        defaults.fit_pooled_scale(learner, sets[0])
     size = list(network.architecture.shape[1:]) or None
     chosen: dict[str, Any] = {"backbone": network.architecture.backbone, "image_size": size}
     if network.architecture.filters:
         chosen["pool_top"] = network.architecture.pool_top
-    chosen |= defaults.choose_training(settings, learner, sets[0], targets.ranks)
+    chosen |= defaults.choose_training(settings, learner, sets[0], targets)
     kind = HeldOutBatches if learner.architecture.calibrated else RankedBatches
     method = kind(settings, chosen, learner, sets[0], targets, run, augment=augment)
 
@@ -118,7 +122,9 @@ def fit(
     validation = None
     if len(validation_steps):
         validation = Validation(measure, lambda m: (-m["val_mae"], m["val_accuracy"]))
-    elif isinstance(method, HeldOutBatches) and len(method.held_out) >= _ROWS_TO_CHOOSE_AN_EPOCH:
+    elif isinstance(method, HeldOutBatches) and (
+        targets.count_groups(method.held_out) >= _GROUPS_TO_CHOOSE_AN_EPOCH
+    ):
         validation = Validation(dict, lambda m: (-m["held_out_loss"],))
     schedule = Schedule(chosen["epochs"], chosen["lr"], chosen["weight_decay"], warm_up=0.25)
     progress = train(method, schedule, validation, run)
@@ -136,19 +142,10 @@ def fit(
     return Fitted(progress, chosen, cuts)
 
 
-def serve(network: Network, inputs: Inputs, *, reused: bool = False) -> Loader | BagLoader:
-    if isinstance(inputs, Bags):
-        return BagLoader(inputs, network.scale, keep=reused)
-    return inputs.keep_if_small() if reused else inputs
-
-
-def grade(
-    network: Network, inputs: Loader | BagLoader, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Each input's logits before the temperature, and its rank score, in float64."""
-
-    outputs = inputs.apply(
-        lambda *batch: torch.column_stack(network.grade(*batch)), device
+def grade(network: Network, dataset: Dataset, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each prepared example's logits before the temperature, and its rank score, in float64."""
+    outputs = dataset.apply(
+        lambda *batch: torch.column_stack(network.grade(*batch)), device, outputs=network.outputs
     ).double()
     if not outputs.isfinite().all():
         row = int(outputs.isfinite().all(1).int().argmin())
@@ -158,18 +155,33 @@ def grade(
     return outputs[:, :-1], outputs[:, -1].contiguous()
 
 
-def _embed(network: Network, inputs: Inputs, run: Run) -> Inputs:
+def grade_with_imputations(
+    network: Network, dataset: Dataset, device: torch.device
+) -> tuple[Tensor, Tensor, Imputed | None]:
+    """As `grade`. A row with missing values gets the mean over several ways to fill them in.
+
+    One value, such as the median, would make the network sure of what nobody measured.
+    """
+    logits, scores = grade(network, network.prepare(dataset), device)
+    tries = [(rows, *grade(network, filled, device)) for rows, filled in dataset.imputations()]
+    if not tries:
+        return logits, scores, None
+    imputed = Imputed(tries[0][0], torch.stack([each[1] for each in tries]))
+    logits[imputed.rows] = imputed.logits.log_softmax(2).logsumexp(0) - math.log(len(tries))
+    scores[imputed.rows] = torch.stack([each[2] for each in tries]).mean(0)
+    return logits, scores, imputed
+
+
+def _embed(network: Network, dataset: Dataset, run: Run) -> Dataset:
     """The table, or the patches, of a frozen backbone. Each process computes its share, once."""
-    assert isinstance(inputs, Loader)
-    world, features = run.world, network.architecture.features
+    world, indices = run.world, torch.arange(len(dataset))
     if isinstance(network, PatchNetwork):
-        with run.progress_bar(len(inputs), unit="input") as bar:
-            return network.encoder.encode(inputs, world, bar.update)
-    own = replace(inputs, values=inputs.values[world.rank :: world.size])
-    table = torch.empty(0, features, dtype=torch.float32)
+        with run.progress_bar(len(dataset), unit="input") as bar:
+            return network.encoder.encode(dataset, world, bar.update)
+    own = dataset if world.size == 1 else dataset.take(indices[world.owns(indices)])
+    table = torch.empty(0, network.architecture.features, dtype=torch.float32)
     with run.progress_bar(len(own), unit="input") as bar:
         if len(own):
             table = own.apply(network.to(world.device).eval().embed, world.device, bar.update)
     network.cpu()
-    table = world.all_gather(table.to(world.device), torch.arange(len(inputs)))
-    return Loader(table.cpu().numpy(), (features,))
+    return Table(world.all_gather(table.to(world.device), indices).cpu().numpy())

@@ -1,6 +1,7 @@
 """All that follows from one pass of the network over some inputs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,13 @@ from torch import Tensor
 from ordinal_ext.training.cnnpor import intervals
 from ordinal_ext.training.cnnpor.calibration import fit_temperature
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers, decode, fit_kappa_cuts
+
+
+class Imputed(NamedTuple):
+    """The rows that have missing values, and their logits `[imputations, rows, ranks]`."""
+
+    rows: Tensor
+    logits: Tensor
 
 
 @dataclass(frozen=True)
@@ -22,10 +30,11 @@ class Grades:
     temperature: float = 1.0
     kappa_cuts: Floats | None = None
     conformity: Floats | None = None  # of held-out rows' true grades
+    imputed: Imputed | None = None
 
     @property
     def probabilities(self) -> Floats:
-        return (self.logits / self.temperature).softmax(1).numpy()
+        return self._probabilities(self.temperature).numpy()
 
     def ranks(self, how: str) -> Integers:
         return decode(self.probabilities, how, self.steps, self.kappa_cuts)
@@ -50,16 +59,29 @@ class Grades:
         low, high = intervals.runs(self._conformities(), least, predicted)
         return low.numpy(), high.numpy()
 
-    def calibration(self, truth: Integers) -> tuple[float, Floats, Floats]:
-        """The temperature, kappa's cuts and the conformities, from these rows' true steps."""
-        seen = np.isin(truth, self.steps)
-        ranks = torch.from_numpy(np.searchsorted(self.steps, truth[seen]))
-        temperature = fit_temperature(self.logits[torch.from_numpy(seen)], ranks)
-        tempered = replace(self, temperature=temperature).probabilities
-        conformity = np.sort(self._conformities().numpy()[np.arange(len(truth)), truth])
-        return temperature, fit_kappa_cuts(tempered, truth, self.steps), conformity
+    def calibration(
+        self, truth: Integers, weights: Floats | None = None
+    ) -> tuple[float, Floats, Floats]:
+        """The temperature, kappa's cuts and the conformities, from these rows' true steps.
+
+        `weights` gives each group of rows a total of 1.
+        """
+        weights = np.ones(len(truth)) if weights is None else weights
+        seen = torch.from_numpy(np.isin(truth, self.steps))
+        ranks = torch.from_numpy(np.searchsorted(self.steps, truth))
+        temperature = fit_temperature(self.logits[seen], ranks[seen], torch.tensor(weights)[seen])
+        cuts = fit_kappa_cuts(self._probabilities(temperature).numpy(), truth, self.steps, weights)
+        conformity = self._conformities().numpy()[np.arange(len(truth)), truth]
+        return temperature, cuts, intervals.one_for_each_group(conformity, weights)
+
+    def _probabilities(self, temperature: float) -> Tensor:
+        probabilities = (self.logits / temperature).softmax(1)
+        if self.imputed is not None:
+            rows, logits = self.imputed
+            probabilities[rows] = (logits / temperature).softmax(2).mean(0)
+        return probabilities
 
     def _conformities(self) -> Tensor:
         # Without the temperature: it was fitted on the same rows, which would void the promise.
-        probabilities = self.over_all_steps(self.logits.softmax(1).numpy())
+        probabilities = self.over_all_steps(self._probabilities(1.0).numpy())
         return intervals.conformity(torch.from_numpy(probabilities))

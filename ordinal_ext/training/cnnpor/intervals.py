@@ -24,6 +24,19 @@ def conformity(probabilities: Tensor) -> Tensor:
     return tails.gather(1, torch.searchsorted(ascending, envelope, right=True) - 1)
 
 
+def one_for_each_group(held_out: Floats, weights: Floats) -> Floats:
+    """Sorted conformities, where each group weighs 1: the j-th highest has weight j at or above it.
+
+    Treating those as single rows keeps the promise for a row of a new group. That is hierarchical
+    conformal prediction, rounded to whole groups.
+    """
+    descending = np.argsort(-held_out, kind="stable")
+    reached = weights[descending].cumsum()
+    totals = np.arange(round(reached[-1]), 0, -1)
+    places = np.searchsorted(reached, totals - 1e-6).clip(max=len(reached) - 1)
+    return np.asarray(held_out[descending[places]])
+
+
 def least_conformity(held_out: Floats | None, coverage: float) -> float:
     """What a grade needs to be in the run, given the conformity of held-out rows' true grades.
 

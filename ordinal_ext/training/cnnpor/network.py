@@ -1,13 +1,18 @@
 """CNNPOR's networks. Their tensors' names and shapes are part of the model file."""
 
+import copy
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from ordinal_ext.data.bags import Bags, ScaledBags
+from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.nn import OrdinalHead
-from ordinal_ext.training.backbones import BUILT_IN, MLP, LeNet, check_users_backbone, make_backbone
+from ordinal_ext.training.backbones import BUILT_IN, MLP, check_users_backbone, make_backbone
 from ordinal_ext.training.cnnpor.bags import BagMLP, summarise
 from ordinal_ext.training.cnnpor.committee import (
     MEMBERS,
@@ -18,16 +23,16 @@ from ordinal_ext.training.cnnpor.committee import (
 from ordinal_ext.training.engine.archive import Tensors
 from ordinal_ext.training.patches import PatchEncoder
 from ordinal_ext.training.scaling import Standardise
-
-# Released pickles look for the backbones here.
-__all__ = ["MLP", "Architecture", "LeNet", "OrdinalNetwork"]
+from ordinal_ext.training.top_pooling import pooling_outputs
 
 MAX_INPUT_VALUES = 1 << 28
+
+Transform = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that decides a network's shape. A new field's default is what older files meant."""
+    """All that decides a network's shape."""
 
     backbone: str | None  # "mlp", "lenet", a timm name, or None for the user's module
     shape: tuple[int, ...]  # of one input, or of a bag's row
@@ -39,11 +44,15 @@ class Architecture:
     window: int = 1
     pool_top: int = 1
     stage: int | None = None  # of a timm backbone that gives patches
+    final_norm: bool = False  # whether a transformer's patches pass its last norm
 
     def __post_init__(self) -> None:
         sizes = (*self.shape, self.features)
         if len(self.shape) not in (1, 3) or not all(type(n) is int and n > 0 for n in sizes):
             raise ValueError(f"no network has inputs {self.shape} and {self.features} features")
+        pooling = self.filters, self.window, self.pool_top
+        if not all(type(n) is int and n >= 0 for n in pooling):
+            raise ValueError(f"no network has the filters, window and pool_top {pooling}")
         if max(math.prod(self.shape), self.features) > MAX_INPUT_VALUES:
             raise ValueError(f"an input or its features exceed {MAX_INPUT_VALUES:,} values")
 
@@ -69,12 +78,29 @@ class Network(nn.Module):
     def users_backbone(self) -> nn.Module | None:
         return self.backbone if self.architecture.backbone is None else None
 
+    @property
+    def outputs(self) -> int:
+        """The values that one example takes on its way, where those can outgrow its own."""
+        architecture = self.architecture
+        return pooling_outputs(architecture.members * architecture.filters, architecture.pool_top)
+
+    def prepare(self, dataset: Dataset, *, reused: bool = False) -> Dataset:
+        """The dataset whose batches `embed` takes."""
+        return dataset.cached() if reused else dataset
+
     def embed(self, x: Tensor, /, *more: Tensor) -> Tensor:
-        """A loader's batch to what the head takes."""
+        """A batch to what the head takes."""
         raise NotImplementedError
 
+    def deferred_embeddings(
+        self, dataset: Dataset, batches: Sequence[Tensor], transform: Transform
+    ) -> Iterator[Callable[[], Tensor]]:
+        """For each training batch, a function that embeds it. `transform` augments images."""
+        for (x,) in dataset.batches(batches):
+            yield partial(self.embed, transform(x).to(self.scale.mean.device))
+
     def grade(self, x: Tensor, *more: Tensor) -> tuple[Tensor, Tensor]:
-        """A loader's batch to logits before the temperature, and scores."""
+        """A batch to logits before the temperature, and scores."""
         logits, scores = self.head(self.embed(x, *more))
         if not self.architecture.ranked and not self.training:
             scores = logits.softmax(1) @ torch.arange(logits.shape[1]).to(logits)
@@ -118,15 +144,43 @@ class BagNetwork(Network):
         self.architecture, self.scale = architecture, Standardise(*architecture.shape)
         self.backbone, self.head = backbone, _head(architecture, num_ranks)
 
+    def prepare(self, dataset: Dataset, *, reused: bool = False) -> Dataset:
+        assert isinstance(dataset, Bags)
+        keep = torch.arange(len(dataset)) if reused else None
+        return ScaledBags(dataset, copy.deepcopy(self.scale).cpu(), torch.device("cpu"), keep)
+
     def embed(self, x: Tensor, /, *more: Tensor) -> Tensor:
-        features: Tensor = self.backbone(x, *more)
+        """Of rows that are scaled already."""
+        features: Tensor = self.backbone(self.backbone.pool(x, *more), summarise(x, *more))
+        return features
+
+    def deferred_embeddings(
+        self, dataset: Dataset, batches: Sequence[Tensor], transform: Transform
+    ) -> Iterator[Callable[[], Tensor]]:
+        assert isinstance(dataset, Bags)
+        return (partial(self._embed_in_chunks, dataset, indices) for indices in batches)
+
+    def _embed_in_chunks(self, bags: Bags, indices: Tensor) -> Tensor:
+        """However large the batch, only one chunk's rows are in memory at a time."""
+        device = self.scale.mean.device
+
+        def load(chunk: Tensor) -> Tensor:
+            return bags.rows(chunk).to(device)
+
+        if len(chunks := bags.split(indices)) == 1:
+            return self.embed(load(indices), bags.lengths[indices].to(device))
+        parts = [
+            self.backbone.pool_streaming(partial(load, chunk), bags.lengths[chunk].to(device))
+            for chunk in chunks
+        ]
+        features: Tensor = self.backbone(*map(torch.cat, zip(*parts, strict=True)))
         return features
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:
         x = self.scale(x)
         if lengths is None:
             lengths = torch.zeros(x.shape[0], dtype=torch.int64, device=x.device) + x.shape[1]
-        return self._tempered(*self.grade(x, lengths, summarise(x, lengths)))
+        return self._tempered(*self.grade(x, lengths))
 
 
 class PatchNetwork(Network):
@@ -179,7 +233,7 @@ def lay_out(
     if len(tensors["scale.mean"]) != shape[0]:
         raise ValueError("its input shape does not fit its tensors")
     if architecture.frozen and architecture.filters:
-        encoder = PatchEncoder(choice, shape, architecture.stage, pretrained=False)
+        encoder = PatchEncoder(choice, shape, architecture.stage, False, architecture.final_norm)
         with torch.device("meta"):
             return PatchNetwork(architecture, encoder, num_ranks)
     # Other backbones may have buffers that are not saved, so they must be built in earnest.

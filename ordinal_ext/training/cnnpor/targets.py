@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ordinal_ext.data.bags import as_array
+from ordinal_ext.data.arrays import as_array
 from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers
 
@@ -19,11 +19,16 @@ class Targets:
     ranks: Tensor
     sample_weight: Tensor | None
     class_weight: Tensor  # by rank
+    groups: Tensor | None = None  # each row's, numbered from 0, if any rows share one
 
     @property
     def weights(self) -> Tensor:
         by_class = self.class_weight[self.ranks]
         return by_class if self.sample_weight is None else by_class * self.sample_weight
+
+    def count_groups(self, rows: Tensor) -> int:
+        """How many independent examples these rows amount to."""
+        return len(rows if self.groups is None else self.groups[rows].unique())
 
 
 def check_weights(sample_weight: Any, count: int) -> Floats | None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ordinal_ext.settings import one_of
 from ordinal_ext.settings.convmpt import ACTIVATION, POOL_TOP
+from ordinal_ext.training.backbones import check_users_backbone
 from ordinal_ext.training.patches import PatchEncoder
 from ordinal_ext.training.scaling import Standardise
 from ordinal_ext.training.top_pooling import count_winners, top_responses
@@ -15,13 +16,14 @@ from ordinal_ext.training.top_pooling import count_winners, top_responses
 
 @dataclass(frozen=True)
 class Architecture:
-    """What the shapes of the tensors do not tell. The defaults are those of older models."""
+    """What the shapes of the tensors do not tell."""
 
     activation: Any
     pool_top: int = 1
     positive: str = "last"  # which of two sorted classes is ranked on top
     backbone: str | None = None  # for photos: a timm name, or None for the user's module
     stage: int | None = None
+    final_norm: bool = False  # whether a transformer's patches pass its last norm
 
     def __post_init__(self) -> None:
         ACTIVATION.check("activation", self.activation)
@@ -64,6 +66,25 @@ class BagNetwork(nn.Module):
             activation = self.architecture.activation
             return top_responses(x, self.filters, k=k, lengths=lengths, activation=activation)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A released pickle has the activation alone.
-        self.__dict__ = {"architecture": Architecture(state.get("activation"))} | state
+
+def lay_out(
+    architecture: Architecture,
+    module: nn.Module | None,
+    input_shape: tuple[int, ...],
+    tasks: int,
+    filters_shape: torch.Size,
+) -> BagNetwork:
+    """The network for stored tensors. No size that a file merely declares is allocated."""
+    name, takes_photos = architecture.backbone, len(input_shape) == 3
+    check_users_backbone(module, needed=takes_photos and name is None)
+    filters, width, window = filters_shape
+    with torch.device("meta"):
+        network = BagNetwork(
+            architecture, width if takes_photos else input_shape[0], filters, window, tasks
+        )
+    if takes_photos:
+        choice = str(name) if module is None else module
+        network.encoder = PatchEncoder(
+            choice, input_shape, architecture.stage, False, architecture.final_norm
+        )
+    return network

@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ordinal_ext.data.bags import RESIDENT_BYTES, Bags
+from ordinal_ext.data import memory
+from ordinal_ext.data.bags import Bags, ScaledBags
 from ordinal_ext.training.convmpt.network import BagNetwork
 from ordinal_ext.training.engine.world import World
-from ordinal_ext.training.packing import chunks, pack, spill
-from ordinal_ext.training.patches import Patches
+from ordinal_ext.training.top_pooling import pooling_outputs
 
 
 @dataclass(frozen=True)
@@ -26,27 +26,16 @@ class PooledBags:
     """Bags as the network sees them. Each process reads only its own, and all get every result."""
 
     def __init__(self, network: BagNetwork, bags: Bags, world: World, *, reused: bool) -> None:
-        self.network, self.world = network, world
+        self.network, self.world, self.source = network, world, bags
         self.all = torch.arange(len(bags))
-        self._bags, self._lengths = bags, torch.from_numpy(bags.lengths)
-        self._kept: Tensor | None = None
         own = self.all[world.owns(self.all)]
-        own_lengths = self._lengths * world.owns(self.all)
-        self._starts = own_lengths.cumsum(0) - own_lengths
-        rows = int(own_lengths.sum())
-        if reused and (not bags.on_disk or 4 * rows * bags.width <= RESIDENT_BYTES):
-            kept = torch.empty(rows, bags.width, dtype=torch.float32, device=world.device)
-            for chunk in chunks(bags, own):
-                start, x = int(self._starts[chunk[0]]), self._rows(chunk)
-                kept[start : start + len(x)] = x
-            self._kept = kept
-        elif reused and isinstance(bags, Patches):
-            self._kept = spill(map(self._rows, chunks(bags, own)), (rows, bags.width))
+        self.bags = ScaledBags(bags, network.scale, world.device, own if reused else None)
+        self.outputs = pooling_outputs(len(network.filters), network.architecture.pool_top)
 
     @torch.no_grad()
     def pool(self, which: Tensor) -> Tensor:
-        """The features `[len(which), m]` of the bags with these numbers."""
-        return self._join(self._forward(which[self.world.owns(which)]), which)
+        """The features `[len(which), m]` of the bags with these indices."""
+        return self._checked(self._join(self._forward(which[self.world.owns(which)]), which), which)
 
     def scores(self) -> Tensor:
         """`[bags, tasks]`, in float64 on the CPU."""
@@ -59,36 +48,46 @@ class PooledBags:
         others stay in their places, empty, which gives the same sums as a graph that was kept.
         """
         own = self.world.owns(which)
+        chunks = self.bags.split(which[own], self.outputs)
 
         def pooled_again() -> Iterator[tuple[Tensor, Tensor]]:
-            for chunk, gradient in _with_their_rows(chunks(self._bags, which[own]), upstream[own]):
+            for chunk, gradient in _with_their_rows(chunks, upstream[own]):
                 if (active := gradient.any(1).cpu()).any():
-                    rows, lengths = self._rows(chunk[active]), self._lengths[chunk] * active
+                    rows, lengths = self.bags.rows(chunk[active]), self.bags.lengths[chunk] * active
                     yield self.network(rows, lengths)[0], gradient
 
         self._descend(pooled_again())
 
-    def pool_all_with_graph(self) -> Pooled:
-        """Rows that are held anyway cost a graph nothing, and then no bag is pooled twice."""
-        if self._kept is None or self._kept.device != self.world.device:
-            return Pooled(self.pool(self.all), partial(self.backward, self.all))
-        own = self.world.owns(self.all)
-        parts = self._forward(self.all[own])
-        features = self._join([part.detach() for part in parts], self.all)
+    def pool_with_graph(self, which: Tensor) -> Pooled:
+        """Keeps the graph where that takes little memory. Then no bag is pooled twice."""
+        # A batch's rows are a copy, and those of all the bags are held anyway.
+        copied = 0 if which is self.all else int(self.bags.lengths[which].sum()) * self.bags.width
+        winners = 0 if self.network.architecture.pool_top == 1 else len(which) * self.outputs
+        keeps = self.bags.resident and 4 * (copied + winners) <= memory.RESIDENT_BYTES
+        own = self.world.owns(which)
+        with torch.set_grad_enabled(keeps):
+            parts = self._forward(which[own])
+        features = self._join([part.detach() for part in parts], which)
+        if not keeps:
+            return Pooled(features, partial(self.backward, which))
+        places = own.nonzero()[:, 0]  # A mask would make the host wait for the device.
         return Pooled(
-            features, lambda upstream: self._descend(_with_their_rows(parts, upstream[own]))
+            features, lambda upstream: self._descend(_with_their_rows(parts, upstream[places]))
         )
 
-    def packed(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """The scaled rows and the lengths of all bags, a chunk at a time."""
-        return ((self._rows(chunk), self._lengths[chunk]) for chunk in chunks(self._bags, self.all))
+    def pool_all_with_graph(self) -> Pooled:
+        pooled = self.pool_with_graph(self.all)
+        self._checked(pooled.features, self.all)
+        return pooled
 
     def _join(self, own_parts: list[Tensor], which: Tensor) -> Tensor:
         none = self.network.filters.new_empty(0, len(self.network.filters))
-        features = self.world.all_gather(torch.cat([none, *own_parts]), which)
+        return self.world.all_gather(torch.cat([none, *own_parts]), which)
+
+    def _checked(self, features: Tensor, which: Tensor) -> Tensor:
         # The sum is far quicker than a look at each.
         if not features.sum().isfinite() and not features.isfinite().all():
-            name = self._bags.name(int(which[features.isfinite().all(1).int().argmin().cpu()]))
+            name = self.bags.name(int(which[features.isfinite().all(1).int().argmin().cpu()]))
             raise ValueError(f"the filters overflow on {name}; check its values")
         return features
 
@@ -100,19 +99,7 @@ class PooledBags:
         self.world.all_reduce(filters.grad)
 
     def _forward(self, which: Tensor) -> list[Tensor]:
-        parts = chunks(self._bags, which)
-        return [self.network(self._rows(chunk), self._lengths[chunk])[0] for chunk in parts]
-
-    def _rows(self, chunk: Tensor) -> Tensor:
-        if self._kept is None:
-            scaled: Tensor = self.network.scale(pack(self._bags, chunk).to(self.world.device))
-            return scaled
-        lengths, starts = self._lengths[chunk], self._starts[chunk]
-        shifts, rows = starts - (lengths.cumsum(0) - lengths), int(lengths.sum())
-        if (shifts == shifts[0]).all():
-            return self._kept.narrow(0, int(starts[0]), rows).to(self.world.device)
-        index = torch.arange(rows) + shifts.repeat_interleave(lengths)
-        return self._kept.index_select(0, index.to(self._kept.device)).to(self.world.device)
+        return [self.network(*batch)[0] for batch in self.bags.chunks(which, self.outputs)]
 
 
 def _with_their_rows(parts: Sequence[Tensor], whole: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

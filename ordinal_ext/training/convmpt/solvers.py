@@ -157,25 +157,28 @@ class MinibatchSolver(Solver):
 
     def _step(self, drawn: Tensor, carried: Tensor) -> Tensor:
         """Set the gradients, and give the bags to carry forward."""
-        coef = self.network.coef
+        coef, device = self.network.coef, self.bags.world.device
         which = torch.cat([drawn, carried]).unique()
-        positive = self.positive[which]
-        features = self.bags.pool(which).requires_grad_()
-        scores = (features.double() @ coef.T).cpu()
+        # A bag carried for one task must not count again and again as another's positive.
+        repeated = self.positive[which] & ~torch.isin(which, drawn)[:, None]
+        labels = self.positive[which].long().masked_fill(repeated, _IGNORED).to(device)
+        positive = labels != 0
+        pooled = self.bags.pool_with_graph(which)
+        features = pooled.features.requires_grad_()
+        scores = features.double() @ coef.T
         negatives = scores.detach().masked_fill(positive, -torch.inf)
         if self.rescuing.any():
             # Sharp, since this `u` is also the answer: it must come to clear the true top negative.
             soft_maximum = (_soft_top(scores.detach(), positive, sharpness=4) * scores).sum(0)
-            scores = soft_maximum.where(self.rescuing & ~positive, scores)
-        # A bag carried for one task must not count again and again as another's positive.
-        repeated = positive & ~torch.isin(which, drawn)[:, None]
-        labels = positive.long().masked_fill(repeated, _IGNORED)
+            scores = soft_maximum.where(self.rescuing.to(device) & ~positive, scores)
         hinge = pos_at_top_loss(scores, labels, top_k=self.top_k, ignore_index=_IGNORED)
-        weight = self.C1 @ self.counts
+        weight = float(self.C1 @ self.counts)
         upstream, coef.grad = torch.autograd.grad(weight * hinge, (features, coef))
-        self.bags.backward(which, upstream)
+        pooled.backward(upstream)
         self.penalty().backward()
-        top: Tensor = which[negatives.topk(min(self.top_k, len(which)), 0).indices].unique()
+        # Only these indices go to the host, which chooses the next batch, and they go last.
+        places = negatives.topk(min(self.top_k, len(which)), 0).indices.cpu()
+        top: Tensor = which[places].unique()
         return top
 
 

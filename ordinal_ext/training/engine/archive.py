@@ -12,10 +12,10 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from ordinal_ext.data.arrays import as_array
 from ordinal_ext.data.atomic import atomic_write
-from ordinal_ext.data.bags import as_array
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_HEADER_BYTES = 64 << 20
 
 Header = dict[str, Any]

@@ -9,8 +9,7 @@ import torch
 from torch import nn
 
 from ordinal_ext.data.atomic import remove_drafts
-from ordinal_ext.training import legacy
-from ordinal_ext.training.engine import archive
+from ordinal_ext.training.engine import archive, migrate
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.world import World
 
@@ -30,26 +29,21 @@ class Checkpoint:
     """One file in `folder`, used by the first process alone.
 
     `identity` holds the settings and a digest of the data: a file made for any other is refused.
-    A setting that the file lacks counts as `released` has it. Where this run leaves it at "auto",
-    it takes that value, which `inherited` then holds.
-    Random numbers and the learning rate depend only on `seed` and the epoch, and need no state.
+    `chosen` holds what the run decided for itself, so that it goes on as it began. Random numbers
+    and the learning rate depend only on `seed` and the epoch, and need no state.
     """
 
     def __init__(
-        self,
-        folder: str | os.PathLike[str],
-        identity: Header,
-        released: Header,
-        seed: int,
-        world: World,
+        self, folder: str | os.PathLike[str], identity: Header, seed: int, world: World
     ) -> None:
         self._path, self._identity, self._world = Path(folder) / FILE_NAME, identity, world
-        self._saved = world.on_rank_zero(lambda: self._read(released))
-        self.seed, self.inherited = seed, {}
+        self._saved = world.on_rank_zero(self._read)
+        self.seed = seed
+        self.chosen: Header = {}
         if self._saved is not None:
-            self.seed, self._identity = self._saved[0]["seed"], self._saved[0]["identity"]
-            newer = identity.keys() - self._identity
-            self.inherited = {name: released[name] for name in newer}
+            header = self._saved[0]
+            self.seed, self.chosen = header["seed"], header["chosen"]
+            self._identity = identity | header["identity"]
 
     def resume(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> Progress:
         if self._saved is None:
@@ -75,25 +69,28 @@ class Checkpoint:
             "kind": "checkpoint",
             "identity": self._identity,
             "seed": self.seed,
+            "chosen": self.chosen,
             "history": progress.history,
             "best_epoch": progress.best_epoch,
         }
         self._world.on_rank_zero(lambda: archive.write(self._path, header, tensors))
 
-    def _read(self, released: Header) -> tuple[Header, Tensors] | None:
+    def _read(self) -> tuple[Header, Tensors] | None:
         with self._file_errors():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             remove_drafts(self._path.parent)
             if not self._path.exists():
                 return None
             header, tensors = archive.read(self._path)
-            if header["format_version"] == 1:
-                legacy.upgrade_checkpoint(header, tensors)
-            automatic = {name: "auto" for name, ours in self._identity.items() if ours == "auto"}
-            theirs = released | automatic | header["identity"]
-            changed = [name for name, ours in self._identity.items() if theirs.get(name) != ours]
-            if changed:
-                what = "data" if changed == ["data"] else f"settings: {', '.join(changed)}"
+            migrate.upgrade_checkpoint(header, tensors)
+            theirs = self._identity | header["identity"]
+            chosen = theirs | header["chosen"]
+            ours = self._identity.items()
+            if changed := [
+                name for name, value in ours if value not in (theirs[name], chosen[name])
+            ]:
+                names = [name for name in changed if name not in ("data", "groups")]
+                what = f"settings: {', '.join(names)}" if names else changed[-1]
                 raise ValueError(f"it comes from a run with other {what}")
             return header, tensors
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from ordinal_ext.training.engine.checkpoint import Checkpoint, Progress
 from ordinal_ext.training.engine.world import World
 
 Metrics = dict[str, float]
+T = TypeVar("T")
 
 
 class Method(Protocol):
@@ -67,10 +68,10 @@ class Run:
     checkpoint: Checkpoint | None
     verbose: bool
 
-    @property
-    def inherited(self) -> dict[str, Any]:
-        """The settings that are newer than the checkpoint, with the values that it trained by."""
-        return self.checkpoint.inherited if self.checkpoint else {}
+    def choose(self, name: str, value: T) -> T:
+        """`value`, unless the run was begun with another."""
+        chosen: T = self.checkpoint.chosen.setdefault(name, value) if self.checkpoint else value
+        return chosen
 
     @contextmanager
     def seeded(self, *stream: int) -> Iterator[None]:

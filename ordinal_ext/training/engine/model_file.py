@@ -13,10 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from ordinal_ext import settings
-from ordinal_ext.training import labels, legacy
-from ordinal_ext.training.engine import archive
+from ordinal_ext.data.schema import Schema
+from ordinal_ext.training import labels
+from ordinal_ext.training.engine import archive, migrate
 from ordinal_ext.training.engine.archive import Header, Tensors
-from ordinal_ext.training.inputs import InputSpec
+from ordinal_ext.training.engine.seen import Seen
+
+_FILTERS = ("example_bits", "group_bits")  # of `Seen`, which a file holds as tensors
 
 
 class StoredModel(settings.CommonSettings, BaseEstimator, ABC):  # type: ignore[misc]
@@ -30,7 +33,9 @@ class StoredModel(settings.CommonSettings, BaseEstimator, ABC):  # type: ignore[
     _stored_arrays: ClassVar[tuple[str, ...]] = ()  # Each may be absent.
 
     network_: Any
-    inputs_: InputSpec
+    inputs_: Schema
+    seen_: Seen | None
+    metadata_: dict[str, Any]  # the caller's own notes, as JSON
     classes_: labels.Labels
     settings_: dict[str, Any]
     history_: list[dict[str, float]]
@@ -39,36 +44,44 @@ class StoredModel(settings.CommonSettings, BaseEstimator, ABC):  # type: ignore[
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one safetensors file, atomically. `load` reads it."""
         check_is_fitted(self)
-        header = {
+        header: Header = {
             "kind": self._kind,
             "settings": settings.settings_to_json(self),
             "device": "cpu" if str(self.device) == "cpu" else "auto",
-            "inputs": asdict(self.inputs_),
+            "inputs": self.inputs_.to_json(),
             "architecture": asdict(self.network_.architecture),
             **{name[:-1]: labels.to_json(getattr(self, name)) for name in self._stored_labels},
             "chosen": self.settings_,
             "history": self.history_,
             "best_epoch": self.best_epoch_,
+            "seen": self.seen_ and asdict(self.seen_),
+            "metadata": self.metadata_,
         }
         present = [name for name in self._stored_arrays if hasattr(self, name)]
         arrays = {name[:-1]: torch.tensor(getattr(self, name)) for name in present}
+        for name in _FILTERS if self.seen_ else ():
+            arrays[f"seen.{name}"] = torch.tensor(np.frombuffer(header["seen"].pop(name), np.uint8))
         archive.write(path, header, self.network_.state_dict() | arrays)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "history_")
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
+        state = dict(vars(self), format_version=archive.FORMAT_VERSION)
         if "network_" in state:
-            state |= {"network_": _take_apart(self.network_), "inputs_": asdict(self.inputs_)}
+            state["network_"], state["inputs_"] = _take_apart(self.network_), self.inputs_.to_json()
+            state["seen_"] = self.seen_ and asdict(self.seen_)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if isinstance(state.get("network_"), nn.Module):
-            legacy.upgrade_pickle(state)
-            state["network_"] = _take_apart(state["network_"])
-        self.__dict__ = settings.released_settings(type(self)) | state
+        migrate.upgrade_pickle(self._kind, state)
+        del state["format_version"]
+        self.__dict__ = {
+            name: each.default for name, each in settings.settings_of(type(self)).items()
+        }
+        self.__dict__ |= state
         if "network_" in state:
+            self.seen_ = state["seen_"] and Seen(**state["seen_"])
             self._restore(state["inputs_"], **state["network_"])
 
     @abstractmethod
@@ -80,7 +93,7 @@ class StoredModel(settings.CommonSettings, BaseEstimator, ABC):  # type: ignore[
     def _restore(
         self, inputs: Header, architecture: Header, tensors: Tensors, backbone: nn.Module | None
     ) -> None:
-        self.inputs_ = InputSpec(**inputs)
+        self.inputs_ = Schema.from_json(inputs)
         # Building a layer draws random numbers, which are the caller's.
         with torch.random.fork_rng([]), torch.inference_mode(False):
             self.network_ = self._empty_network(architecture, tensors, backbone).eval()
@@ -104,8 +117,7 @@ def read_model(
         kind = next((kind for kind in kinds if kind._kind == header["kind"]), None)
         if kind is None:
             raise ValueError(f"it holds a {header['kind']}")
-        if header["format_version"] == 1:
-            legacy.upgrade_model(header, tensors)
+        migrate.upgrade_model(header, tensors)
         model = kind(**settings.settings_from_json(kind, header["settings"]))
         model.device = device or ("cpu" if header["device"] == "cpu" else "auto")
         for name in kind._stored_labels:
@@ -115,6 +127,11 @@ def read_model(
         for name in kind._stored_arrays:
             if name[:-1] in tensors:
                 setattr(model, name, tensors.pop(name[:-1]).numpy())
+        for name in _FILTERS:
+            if f"seen.{name}" in tensors:
+                header["seen"][name] = tensors.pop(f"seen.{name}").numpy().tobytes()
+        model.seen_ = None if header["seen"] is None else Seen(**header["seen"])
+        model.metadata_ = dict(header["metadata"])
         model._restore(header["inputs"], header["architecture"], tensors, backbone)
         if backbone is not None:
             model.set_params(backbone=backbone)

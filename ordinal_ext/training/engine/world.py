@@ -1,7 +1,8 @@
 """The processes that fit one model together, and their devices."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -22,17 +23,22 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    group: "dist.ProcessGroup | None" = None
 
     @classmethod
-    def current(cls, device: torch.device) -> "World":
+    @contextmanager
+    def joined(cls, device: torch.device) -> Iterator["World"]:
         """All processes of the default group, if there is one."""
-        if dist.is_available() and dist.is_initialized():
-            return cls(device, dist.get_rank(), dist.get_world_size())
-        return cls(device)
-
-    @property
-    def group(self) -> "dist.ProcessGroup | None":
-        return dist.group.WORLD if self.size > 1 else None
+        if not dist.is_available() or not dist.is_initialized() or dist.get_world_size() == 1:
+            yield cls(device)
+            return
+        # On a machine with a GPU, a bare `init_process_group()` has no back end for the CPU.
+        serves_device = f"{device.type}:" in dist.get_backend_config()
+        group = dist.group.WORLD if serves_device else dist.new_group(backend="gloo")
+        yield cls(device, dist.get_rank(), dist.get_world_size(), group)
+        # Not reached after an error, since leaving a group can wait for its other processes.
+        if not serves_device:
+            dist.destroy_process_group(group)
 
     def owns(self, rows: Tensor) -> Tensor:
         return rows % self.size == self.rank
@@ -47,13 +53,13 @@ class World:
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
-            dist.all_reduce(tensor)
+            dist.all_reduce(tensor, group=self.group)
         return tensor
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             for tensor in tensors:
-                dist.broadcast(tensor, 0)
+                dist.broadcast(tensor, 0, self.group)
 
     def on_rank_zero(self, job: Callable[[], T]) -> T:
         """Run `job` in the first process. All get its result, or all raise its error."""
@@ -65,7 +71,7 @@ class World:
                 outcome[0] = job()
             except (ValueError, OSError) as error:
                 outcome[1] = error
-        dist.broadcast_object_list(outcome, 0)
+        dist.broadcast_object_list(outcome, 0, self.group)
         result: T = outcome[0]
         if outcome[1] is not None:
             raise outcome[1]
@@ -74,7 +80,7 @@ class World:
     def all_gather_object(self, value: T) -> Sequence[T]:
         values = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self.group)
         return values
 
 
