@@ -5,12 +5,14 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pybind11
 import torch
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from torch.utils import cpp_extension
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 
@@ -19,15 +21,10 @@ SOURCE = Path("csrc")
 # With the stable ABI, one build loads under every torch from 2.10 on.
 STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # Results must not depend on which products and sums the compiler chooses to fuse.
-CXX_FLAGS = [
-    "-O3",
-    "-g0",
-    "-ffp-contract=off",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-fvisibility=hidden",
-    STABLE_ABI,
-]
+ARITHMETIC = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+CXX_FLAGS = [*ARITHMETIC, "-g0", "-fvisibility=hidden", STABLE_ABI]
+CLANG_CL_FLAGS = ["/std:c++20", "/utf-8", *(f"/clang:{flag}" for flag in ARITHMETIC), STABLE_ABI]
+OLDEST_CLANG_CL = 19  # whose headers first offer each instruction set to single functions
 X86_TARGETS = ["AVX2", "AVX512"]
 NVCC_FLAGS = ["-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden"]
 
@@ -37,12 +34,12 @@ CUDA_ARCHS = [75, 80, 86, 89, 90, 100, *([110] if platform.machine() == "aarch64
 
 
 def files(pattern: str) -> list[str]:
-    return sorted(str(path) for path in SOURCE.rglob(pattern))
+    return sorted(path.as_posix() for path in SOURCE.rglob(pattern))
 
 
 def for_target(source: str, target: str) -> str:
     """A file that compiles `source` for another instruction set: see csrc/isa/target.h."""
-    name = Path(source).relative_to(SOURCE)
+    name = Path(source).relative_to(SOURCE).as_posix()
     path = Path("build", target, name)
     text = f"#if defined(__x86_64__)\n#define OX_TARGET_{target}\n#include <{name}>\n#endif\n"
     if not path.exists() or path.read_text() != text:
@@ -51,13 +48,18 @@ def for_target(source: str, target: str) -> str:
     return str(path)
 
 
+def add_targets(extension: Extension) -> None:
+    copies = [for_target(source, target) for source in files("*.isa.cpp") for target in X86_TARGETS]
+    extension.sources = sorted({*extension.sources, *copies})
+
+
 def cpu_extension() -> Extension:
     extension = CppExtension(
         "ordinal_ext._C",
         sources=[path for path in files("*.cpp") if "cuda" not in path],
         depends=files("*.h"),
         include_dirs=[str(SOURCE.resolve()), pybind11.get_include()],
-        extra_compile_args={"cxx": CXX_FLAGS},
+        extra_compile_args=CLANG_CL_FLAGS if sys.platform == "win32" else {"cxx": CXX_FLAGS},
     )
     extension.libraries = ["torch_cpu"]  # the only one with a stable interface
     return extension
@@ -105,6 +107,10 @@ def choose_toolkit() -> Toolkit | None:
     if mode not in ("auto", "on", "off"):
         raise SystemExit(f"ORDINAL_EXT_CUDA is {mode!r}, but must be auto, on or off")
     if mode == "off":
+        return None
+    if sys.platform != "linux":
+        if mode == "on":
+            raise SystemExit("ORDINAL_EXT_CUDA is on, but the CUDA kernels build only on Linux")
         return None
     toolkit = Toolkit.find()
     if not toolkit or not torch.version.cuda:
@@ -166,13 +172,50 @@ class Build(BuildExtension):
         if extension.name == CUDA_LIBRARY:  # it is last, and compiles some files with other flags
             self.build_temp = os.path.join(self.build_temp, "cuda")
         else:
-            kernels = files("*.isa.cpp")
-            copies = [for_target(source, target) for source in kernels for target in X86_TARGETS]
-            extension.sources = sorted({*extension.sources, *copies})
+            add_targets(extension)
         super().build_extension(extension)
 
 
+def find_clang_cl() -> str:
+    """MSVC has neither the vector types nor the per-function targets that the kernels use."""
+    studios = Path(os.environ.get("PROGRAMFILES", ""), "Microsoft Visual Studio")
+    places = ["clang-cl", *map(str, studios.glob("*/*/VC/Tools/Llvm/x64/bin/clang-cl.exe"))]
+    for compiler in filter(None, map(shutil.which, places)):
+        banner = subprocess.check_output([compiler, "--version"], text=True)
+        if int(re.findall(r"version (\d+)", banner)[0]) >= OLDEST_CLANG_CL:
+            return compiler
+    raise SystemExit(
+        f"On Windows, ordinal-ext builds with clang-cl {OLDEST_CLANG_CL} or later, and none was "
+        "found. Add 'C++ Clang tools for Windows' in the Visual Studio Installer, or put LLVM's "
+        "on PATH."
+    )
+
+
+class WindowsBuild(build_ext):
+    """setuptools' own build, since torch's always calls MSVC."""
+
+    def build_extension(self, extension: Extension) -> None:
+        if not self.compiler.initialized:
+            self.compiler.initialize()
+        self.compiler.cc = find_clang_cl()
+        add_targets(extension)
+        super().build_extension(extension)
+
+
+def description() -> str:
+    """The README without its relative links and pictures, which lead nowhere on a package index."""
+    text = Path("README.md").read_text(encoding="utf-8")
+    text = re.sub(r"!\[[^]]*\]\((?!https?:)[^)]*\)\n*", "", text)
+    return re.sub(r"\[([^]]*)\]\((?!https?:)[^)\s]*\)", r"\1", text)
+
+
 if __name__ == "__main__":
+    if sys.platform == "win32":
+        find_clang_cl()  # so that its lack is the first thing that pip reports
     toolkit = choose_toolkit()
-    extensions = [cpu_extension(), *([cuda_extension(toolkit)] if toolkit else [])]
-    setup(ext_modules=extensions, cmdclass={"build_ext": Build})
+    setup(
+        ext_modules=[cpu_extension(), *([cuda_extension(toolkit)] if toolkit else [])],
+        cmdclass={"build_ext": WindowsBuild if sys.platform == "win32" else Build},
+        long_description=description(),
+        long_description_content_type="text/markdown",
+    )

@@ -1,6 +1,8 @@
-"""How `make gpu-check` takes what goes wrong. Its rehearsal is in test_installs.py."""
+"""How `make gpu-check` takes what goes wrong, and its rehearsal."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from argparse import Namespace
@@ -9,6 +11,7 @@ from functools import partial
 import pytest
 import torch
 
+import setup
 from tools import gpu_check, gpu_speed
 from tools.steps import ROOT, Step, Steps
 
@@ -122,3 +125,25 @@ def test_peers_that_fail_and_hang_still_leave_a_full_report(monkeypatch, tmp_pat
     for speed in report["speed"].values():
         assert speed["eager"] > 0
         assert {"embedding_bag", "segment_reduce"} <= set(speed["unavailable"])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not (torch.version.cuda and setup.Toolkit.find()), reason="needs nvcc and a CUDA torch"
+)
+def test_every_step_that_needs_no_gpu(tmp_path):
+    listing = ["git", "ls-files", "-co", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():
+        if (ROOT / name).is_file():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tmp_path / name)
+    options = "--rehearse", "--report", "report.json", "--time-limit", "3000"
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "tools.gpu_check", *options]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    report = json.loads((tmp_path / "report.json").read_text())
+    skipped = [name for name, step in report["steps"].items() if step["status"] != "passed"]
+    assert skipped == ["compute-sanitizer"]
+    assert all(speed["eager"] > 0 for speed in report["speed"].values())
+    assert not any(speed["unavailable"] for speed in report["speed"].values())
+    assert "sm_90" in "".join(report["steps"]["doctor"]["output"])

@@ -1,6 +1,10 @@
-"""How setup.py decides on CUDA, against a stand-in for nvcc; and what a build without CUDA says."""
+"""How setup.py chooses its compilers, against stand-ins; and what a build without CUDA says."""
 
 import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -79,3 +83,47 @@ def test_without_cuda_kernels_a_cuda_call_says_how_to_rebuild():
     as_if_on_a_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
     with pytest.raises(RuntimeError, match="ORDINAL_EXT_CUDA=on pip install"):
         torch.ops.ordinal_ext.mask_rows.default.redispatch(as_if_on_a_gpu, torch.ones(1))
+
+
+@pytest.mark.parametrize("system", ["darwin", "win32"])
+def test_other_systems_build_for_the_cpu_alone(monkeypatch, system):
+    monkeypatch.setattr(setup.sys, "platform", system)
+    assert setup.choose_toolkit() is None
+    os.environ["ORDINAL_EXT_CUDA"] = "on"
+    with pytest.raises(SystemExit, match="only on Linux"):
+        setup.choose_toolkit()
+
+
+@pytest.mark.parametrize(
+    "folder", ["bin", "Microsoft Visual Studio/2022/Community/VC/Tools/Llvm/x64/bin"]
+)
+def test_windows_needs_a_recent_clang_cl(tmp_path, folder):
+    os.environ.update(PATH=str(tmp_path / "bin"), PROGRAMFILES=str(tmp_path))
+    compiler = tmp_path / folder / ("clang-cl" if folder == "bin" else "clang-cl.exe")
+    compiler.parent.mkdir(parents=True, exist_ok=True)
+    for version in ("18.1.8", "19.1.5"):
+        with pytest.raises(SystemExit, match=r"clang-cl 19 or later.*Visual Studio Installer"):
+            setup.find_clang_cl()
+        compiler.write_text(f"#!/bin/sh\necho clang version {version}")
+        compiler.chmod(0o755)
+    assert setup.find_clang_cl() == str(compiler)
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs Clang")
+def test_clang_cl_takes_its_flags_and_fuses_no_product(tmp_path):
+    (tmp_path / "a.cpp").write_text("float f(float a, float b, float c) { return a * b + c; }")
+    driver = "clang", "--driver-mode=cl", "--target=x86_64-windows-msvc", "/WX", "/arch:AVX2"
+    subprocess.run([*driver, *setup.CLANG_CL_FLAGS, "/c", "/Fa", "a.cpp"], cwd=tmp_path, check=True)
+    assert "vmulss" in (tmp_path / "a.asm").read_text()
+
+
+def test_the_description_for_an_index_has_no_link_that_leads_nowhere(monkeypatch):
+    monkeypatch.chdir(Path(setup.__file__).parent)
+    text = setup.description()
+    assert "import ordinal_ext as ox" in text
+    assert not re.search(r"\]\((?!https?:)", text)
+
+
+def test_the_changelog_begins_with_this_version():
+    text = (Path(setup.__file__).parent / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert re.findall(r"^## (.*)", text, re.MULTILINE)[0] == ox.__version__
