@@ -117,6 +117,14 @@ def test_clang_cl_takes_its_flags_and_fuses_no_product(tmp_path):
     assert "vmulss" in (tmp_path / "a.asm").read_text()
 
 
+@pytest.mark.skipif(
+    not (torch.version.cuda and list(Path(ox.__file__).parent.glob("_cuda.*"))),
+    reason="needs the CUDA kernels and a CUDA torch",
+)
+def test_cuda_kernels_that_were_built_load_without_a_driver():
+    assert ox.build_info()["cuda_archs"], ox._native.missing_cuda()
+
+
 def test_the_description_for_an_index_has_no_link_that_leads_nowhere(monkeypatch):
     monkeypatch.chdir(Path(setup.__file__).parent)
     text = setup.description()
