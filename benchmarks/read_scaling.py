@@ -16,8 +16,8 @@ from PIL import Image
 from sklearn.datasets import dump_svmlight_file
 
 from benchmarks import harness
-from ordinal_ext.data.columns import Request
-from ordinal_ext.data.examples import Source, read_for_training
+from ordinal_ext.cli.tables.columns import Request
+from ordinal_ext.cli.tables.examples import Source, read_for_training
 from ordinal_ext.data.images import Photos
 from ordinal_ext.data.schema import ReadOptions, Schema
 
@@ -25,7 +25,7 @@ Read = Callable[[], object]
 
 
 def table(rows: int) -> pd.DataFrame:
-    """Ten columns of numbers with gaps, one of words, an id and a label."""
+    """Ten columns of numbers with missing values, one of categories, an id and a label."""
     rng = np.random.default_rng(0)
     numbers = pd.DataFrame(rng.normal(size=(rows, 10)).round(4)).add_prefix("x")
     return numbers.mask(numbers > 2).assign(

@@ -8,10 +8,17 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import harness
-from ordinal_ext.data.columns import Request
-from ordinal_ext.data.examples import Source, read_for_training
+from ordinal_ext.cli.tables.columns import Request
+from ordinal_ext.cli.tables.examples import Source, read_for_training
+from ordinal_ext.data.encoding import Origin, read_columns
 
 DISTINCT_ROWS = 10_000  # Writing every row afresh would take longer than the benchmark.
+
+
+def read(source: Source) -> None:
+    """The file to a data frame, and each of its cells to a checked number."""
+    frame = read_for_training(source).inputs
+    read_columns(frame, [None] * frame.shape[1], Origin(frame, "X"))
 
 
 def build(path: Path, rows: int, decimals: int) -> harness.Case:
@@ -23,7 +30,7 @@ def build(path: Path, rows: int, decimals: int) -> harness.Case:
     source = Source(path, holds_bags=False, request=Request(label="grade"))
     return harness.Case(
         {
-            harness.OURS: partial(read_for_training, source),
+            harness.OURS: partial(read, source),
             "pandas.read_csv": partial(pd.read_csv, path),
         }
     )

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,12 @@ import torch
 from ordinal_ext import _platform, _startup
 from ordinal_ext.cli.arguments import parse_arguments
 from ordinal_ext.cli.processes import process_rank
-from ordinal_ext.data.messages import FrameWarning
 
 __all__ = ["main"]
 
 _BAD_INPUT = 2
 _TRAIN_EXTRA = {"sklearn", "pandas", "PIL", "safetensors", "matplotlib", "tqdm"}
-_TRAIN_EXTRA |= {"scipy", "charset_normalizer", "clevercsv", "tifffile", "imagecodecs"}
+_TRAIN_EXTRA |= {"scipy", "chardet", "clevercsv", "tifffile", "imagecodecs"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,9 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, **options: Any) -> int:
     # Imported late, so that --help and doctor need only the core install.
-    run = importlib.import_module(f"{__name__}.{command}").run
+    run = importlib.import_module(f"{__name__}.commands.{command}").run
     if "data" in options:
-        options = importlib.import_module(f"{__name__}.models").plain_values(options)
+        options = importlib.import_module(f"{__name__}.commands.models").plain_values(options)
     _startup.end()
     return run(**options) or 0
 
@@ -69,15 +69,16 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if _is_out_of_memory(error):
-        return "out of memory; use a smaller batch, a smaller model or less data"
+        size = re.search(r"[\d.,]+ ?(bytes|[KMGTPE]i?B)|sizes=\[.*?\]", str(error))
+        wanted = f" for {size[0]}" if size else ""
+        return f"out of memory{wanted}; use a smaller batch, a smaller model or less data"
     return str(error)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
     # On the CPU, torch has no error type of its own for this.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
-        error
-    )
+    on_cpu = re.search("allocate memory|size calculation overflowed", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(on_cpu)
 
 
 def _report(message: str) -> None:
@@ -104,7 +105,6 @@ def _plain_warnings() -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
-        warnings.simplefilter("ignore", FrameWarning)
         warnings.showwarning = note  # type: ignore[assignment]
         yield
     for text in () if at_once else seen:

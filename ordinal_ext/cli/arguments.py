@@ -34,7 +34,8 @@ _EXAMPLES = {
 _DATA_HELP = "a table (CSV, Excel, Parquet, ARFF, LIBSVM), or a folder of images or feature files"
 _MARGINS_HELP = "add how far each bag's score is above the point where the prediction turns"
 _INTERVAL_HELP = "a run of grades that holds the true one with probability P"
-_LISTS = ("--order", "--drop", "--categorical", "--class-weight")
+_GROUP_HELP = "examples that belong together, such as a patient's; an --id that repeats is one"
+_LISTS = ("--order", "--drop", "--keep", "--categorical", "--class-weight")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -88,11 +89,16 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     add("--out", type=Path, metavar="NEW", required=True, help="the model file to write")
     add("--fpr", help="convmpt: the highest share of negatives that may raise an alarm")
     add("--confidence", help="convmpt: the chance that the rate is kept (default: 0.95)")
+    calibrate.add_argument(
+        "--pos-label", metavar="NAME", help="convmpt: the class to detect, if training named none"
+    )
+    calibrate.add_argument("--group", metavar="COL", help=_GROUP_HELP)
     _add_applying(calibrate)
 
     example = "evaluate wine.safetensors test.csv --plot wine.png"
     evaluate = _add(commands, "evaluate", "measure a model on labelled data", example)
     evaluate.add_argument("--interval", type=_share, metavar="P", help=f"measure {_INTERVAL_HELP}")
+    evaluate.add_argument("--group", metavar="COL", help=_GROUP_HELP)
     _add_reporting(evaluate)
     _add_applying(evaluate)
 
@@ -113,16 +119,15 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         add("--out", type=Path, metavar="MODEL", required=True, help="the model file to write")
         add("--valid", type=Path, metavar="DATA", help="keep the epoch that does best on this")
         add("--fold", metavar="COL", help="a column of folds, which is no feature")
-        add("--group", metavar="COL", help="a column of groups, which is no feature")
     else:
         folds = parser.add_mutually_exclusive_group().add_argument
         folds("--folds", type=int, metavar="N", help="stratified folds (default: 5)")
         folds("--fold", metavar="COL", help="take the folds from this column")
-        add("--group", metavar="COL", help="keep each value of this column in one fold")
         add("--predictions", type=Path, metavar="CSV", help="write the out-of-fold predictions")
         _add_reporting(parser)
         if kind == "convmpt":
             add("--margins", action="store_true", help=f"with --predictions, {_MARGINS_HELP}")
+    add("--group", metavar="COL", help=_GROUP_HELP)
     if kind == "cnnpor":
         add(
             "--order", type=_grades, metavar="A,B,C", help="the grades, lowest first; words need it"
@@ -134,7 +139,7 @@ def _add_fitting(parser: argparse.ArgumentParser, command: str, kind: str) -> No
         action="extend",
         default=[],
         metavar="COLS",
-        help="columns that are words, even if they hold numbers",
+        help="columns of categories, kept as written, even if they hold numbers",
     )
     add(
         "--seed",
@@ -167,9 +172,9 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     columns = parser.add_argument_group("columns, by name or by position from 1")
     columns.add_argument("--label", metavar="COL", help="each row's grade or class")
     columns.add_argument("--id", metavar="COL", help="no feature; printed with the predictions")
-    columns.add_argument(
-        "--drop", type=_names, action="extend", default=[], metavar="COLS", help="not features"
-    )
+    add_list = partial(columns.add_argument, type=_names, action="extend", metavar="COLS")
+    add_list("--drop", default=[], help="not features")
+    add_list("--keep", default=[], help="features, though they would be left out or refused")
     either = columns.add_mutually_exclusive_group().add_argument
     either("--bag", metavar="COL", help="the id of each row's bag")
     either("--path", metavar="COL", help="each row's image or feature file")
@@ -178,7 +183,9 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("the table's format, where it is not recognised").add_argument
-    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the first)")
+    add(
+        "--sheet", metavar="NAME", help="a workbook's sheet (default: the one that has the columns)"
+    )
     add("--encoding", metavar="NAME", help="such as cp1251 or shift_jis")
     add("--separator", type=_separator, metavar="CHAR", help="one character, or tab")
     add("--decimal", type=_decimal_mark, metavar="point|comma", help="the decimal mark")

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from ordinal_ext.data import ranges
 from ordinal_ext.data.arrays import check_finite, check_numbers, spaced
 from ordinal_ext.data.bags import Bags
-from ordinal_ext.data.cells import name_key
 from ordinal_ext.data.datasets import Dataset, Images, Table
 from ordinal_ext.data.encoding import Encoding, Origin, as_text, learn_encoding, read_columns
 from ordinal_ext.data.images import find_levels, typical_size
 from ordinal_ext.data.kinds import Kind, as_frame, classify, holds_bags
+from ordinal_ext.data.names import ColumnIndex
 from ordinal_ext.data.photos import PhotoFiles
 from ordinal_ext.data.ranges import PixelRange, Ranges
 from ordinal_ext.settings import MAX_IMAGE_SIDE
@@ -134,19 +134,12 @@ class Schema(ABC):
 
 def match_columns(present: Sequence[Any], wanted: Sequence[Any], source: str) -> list[int]:
     """Where each wanted name stands. Case and spacing count only where they tell two apart."""
-    wanted = list(map(as_text, wanted))
-    exact: dict[str, list[int]] = {name: [] for name in wanted}
-    alike: dict[str, list[int]] = {}
-    for column, name in enumerate(map(as_text, present)):
-        (exact[name] if name in exact else alike.setdefault(name_key(name), [])).append(column)
-    columns = []
-    for name in wanted:
-        if not (found := exact[name] or alike.pop(name_key(name), [])):
-            raise ValueError(f"{source} lacks the column {name!r}, which the model needs")
-        if len(found) > 1:
-            raise ValueError(f"{source} has two columns named {name!r}; rename or drop one")
-        columns += found
-    return columns
+    names = list(map(as_text, wanted))
+    columns = ColumnIndex(map(as_text, present), source).match(names)
+    if None in columns:
+        name = names[columns.index(None)]
+        raise ValueError(f"{source} lacks the column {name!r}, which the model needs")
+    return [column for column in columns if column is not None]
 
 
 class _Columns(Schema):

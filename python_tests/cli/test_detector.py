@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from ordinal_ext.cli import heatmaps
-from ordinal_ext.cli.evidence import heat_map_files
-from ordinal_ext.data.examples import Examples
-from ordinal_ext.training import load
+from ordinal_ext.cli.reports import heatmaps
+from ordinal_ext.cli.reports.evidence import heat_map_files
+from ordinal_ext.cli.tables.examples import Examples
+from ordinal_ext.training import ConvMPT, load
 from python_tests.training.samples import planted_bags
 
 TRAIN = "--label kind --bag id --max-iter 15 --filters 16"
@@ -71,6 +71,47 @@ def test_pos_label_is_read_as_the_labels_are(cli, tmp_path):
     assert "--pos-label" in cli.refuses(*train, "--pos-label 2")
 
 
+@pytest.mark.parametrize(
+    ("names", "positive"),
+    [
+        (["cancer", "normal"], None),
+        (["Yes", "no"], "Yes"),
+        (["TRUE", "false"], "TRUE"),
+        (["positive", "negative"], "positive"),
+        (["yes", "maybe"], None),
+        (["10.5", "9.5"], "10.5"),
+    ],
+)
+def test_words_must_say_which_class_is_positive(cli, tmp_path, names, positive):
+    data = table(tmp_path / "t.csv", NEW_BAGS[:12], np.array(names)[NEW_Y[:12]])
+    train = "train convmpt", data, TRAIN, "--out", tmp_path / "m"
+    if positive is None:
+        assert "--pos-label" in cli.refuses(*train)
+        assert "--pos-label" in cli.refuses("cv convmpt", data, TRAIN)
+    else:
+        assert f"{positive!r} is the positive class" in cli(*train).err
+
+
+def test_calibrate_asks_a_model_that_was_never_told_its_positive_class(cli, new, tmp_path):
+    bags, y, _ = planted_bags(40)
+    ConvMPT(max_iter=2, random_state=0).fit(bags, NAMES[y]).save(tmp_path / "m")
+    command = (
+        "calibrate",
+        tmp_path / "m",
+        new,
+        "--label kind --bag id --fpr 0.1 --out",
+        tmp_path / "n",
+    )
+    assert "--pos-label" in cli.refuses(*command)
+    assert "trained to detect 'normal'" in cli.refuses(*command, "--pos-label cancer")
+    cli(*command, "--pos-label normal")
+
+
+def test_a_slide_with_no_tiles_is_named(cli, model, tmp_path):
+    np.save(tmp_path / "blank.npy", np.empty((0, 5)))
+    assert "blank.npy" in cli.refuses("predict", model, tmp_path / "blank.npy")
+
+
 def test_with_many_classes_the_highest_margin_is_the_prediction(cli, bag_model, bag_table):
     written = cli("predict", bag_model, bag_table, "--margins").table()
     assert (
@@ -113,7 +154,7 @@ def test_negatives_alone_calibrate_and_check_the_promise(cli, model, tmp_path):
     assert (report["tpr"], report["fpr"]) == (None, 0)
 
 
-def test_calibrate_warns_of_training_bags_and_names_its_faults(
+def test_calibrate_refuses_training_bags_and_names_its_faults(
     cli, model, training, new, grade_model, grade_table, tmp_path
 ):
     out = "--out", tmp_path / "m"
@@ -121,8 +162,8 @@ def test_calibrate_warns_of_training_bags_and_names_its_faults(
     assert "needs 299 negative" in cli.refuses("calibrate", model, new, "--fpr 0.01", *out)
     assert "is an input" in cli.refuses("calibrate", model, new, "--fpr 0.1 --out", model)
     assert "out --fpr" in cli.refuses("calibrate", grade_model, grade_table, "--fpr 0.1", *out)
+    assert "training" in cli.refuses("calibrate", model, training, "--fpr 0.1", *out)
     assert not (tmp_path / "m").exists()
-    assert "130 of the 130" in cli("calibrate", model, training, "--fpr 0.1", *out).err
 
 
 def test_instances_and_heat_maps_of_a_table(cli, bag_model, bag_table, tmp_path):
@@ -150,7 +191,12 @@ def test_slides_are_drawn_at_their_coordinates(cli, tmp_path, monkeypatch):
     for number, coords in enumerate(spoilt):
         np.savez(tmp_path / f"{number}.npz", features=NEW_BAGS[number], coords=coords)
     (sheet := tmp_path / "slides.csv").write_text("slide,kind\n0,a\n1,b\n2,a\n3,b\n")
-    cli("train convmpt", sheet, "--path slide --label kind --max-iter 5 --out", tmp_path / "m")
+    cli(
+        "train convmpt",
+        sheet,
+        "--path slide --label kind --pos-label b --max-iter 5 --out",
+        tmp_path / "m",
+    )
     drawn, draw = [], heatmaps.draw
     monkeypatch.setattr(heatmaps, "draw", lambda *given: drawn.append(given[0]) or draw(*given))
     outputs = "--instances", tmp_path / "i.csv", "--heatmaps", tmp_path / "maps"
@@ -178,8 +224,10 @@ def test_every_bag_gets_a_file_of_its_own_within_the_folder(tmp_path):
         return [file.stem for file in files]
 
     ids = ["../up", "a/b", "A_b", "TCGA-01.A3", "葉" * 300, "葉" * 301]
-    expected = ["_._up", "a_b", "A_b-3", "TCGA-01.A3", "葉" * 66, "葉" * 66 + "-6"]
+    expected = ["_._up", "a_b-2", "A_b", "TCGA-01.A3", "葉" * 66, "葉" * 66 + "-6"]
     assert names([], bag=ids) == expected
+    plain = ["p_1", "p_1-1", "हिन्दी", "ผู้ป่วย", "slide 1 (HE)"]
+    assert names([], bag=["p/1", *plain]) == ["p_1-1-1", *plain]
     paths = [tmp_path / "sick" / "1.jpg", tmp_path / "well" / "1.jpg", tmp_path / "well" / "2.jpg"]
     assert names(paths, path=paths) == ["sick_1", "well_1", "well_2"]
     assert names(paths[1:], path=paths[1:]) == ["1", "2"]

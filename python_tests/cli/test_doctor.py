@@ -6,8 +6,8 @@ import torch
 
 import ordinal_ext as ox
 from ordinal_ext import _native
-from ordinal_ext.cli import doctor
-from ordinal_ext.cli.doctor_checks import all_checks
+from ordinal_ext.cli.commands import doctor
+from ordinal_ext.cli.commands.doctor_checks import all_checks
 from python_tests.cuda_emulator import device
 
 

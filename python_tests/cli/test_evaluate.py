@@ -6,32 +6,30 @@ import pytest
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from ordinal_ext.cli.plots import build_figure, draw
-from ordinal_ext.cli.predictions import BagPredictions, GradePredictions
-from ordinal_ext.cli.report import measure
+from ordinal_ext.cli.reports.measures import measure
+from ordinal_ext.cli.reports.plots import build_figure, draw
+from ordinal_ext.cli.reports.predictions import BagPredictions, GradePredictions
 from ordinal_ext.training import CNNPOR, load
 
 GRADES = "--label grade --order low,medium,high --epochs 3"
 BAGS = "--label kind --bag id --max-iter 2"
 
 
-def grade_predictions(order, labels):
+def grade_predictions(truth, order, labels):
     certain = np.eye(len(order))[[order.index(label) for label in labels]]
-    return GradePredictions(order, np.array(labels), np.arange(len(labels)), certain)
+    predictions = GradePredictions.of(order, np.array(labels), np.arange(len(labels)), certain)
+    return predictions.labelled(np.array(truth))
 
 
-def bag_predictions():
-    scores = {"yes": np.array([0.9, 0.5, 0.7, 0.1])}
-    return BagPredictions(
-        ["no", "yes"], np.array(["yes", "no", "no", "no"]), scores, {"yes": scores["yes"] - 0.7}
-    )
-
-
-BAG_TRUTH = np.array(["yes", "yes", "no", "no"])
+def bag_predictions(groups=None):
+    scores = np.array([0.9, 0.5, 0.7, 0.1])
+    columns = {"prediction": ["yes", "no", "no", "no"], "score": scores, "margin": scores - 0.7}
+    truth = np.array(["yes", "yes", "no", "no"])
+    return BagPredictions(pd.DataFrame(columns), ["no", "yes"], ["yes"]).labelled(truth, groups)
 
 
 def test_distances_count_steps_of_the_order():
-    report = measure(np.array([1, 2, 50, 50]), grade_predictions([1, 2, 7, 9, 50], [2, 1, 50, 2]))
+    report = measure(grade_predictions([1, 2, 50, 50], [1, 2, 7, 9, 50], [2, 1, 50, 2]))
     per_class = report.pop("per_class")
     expected = {"accuracy": 0.25, "mae": 1.25, "macro_mae": 3.5 / 3, "qwk": 0.5417, "n": 4}
     assert report == pytest.approx(expected | {"rps": 1.25 / 4, "ece": 0.75}, abs=1e-4)
@@ -40,14 +38,19 @@ def test_distances_count_steps_of_the_order():
 
 
 def test_kappa_is_null_where_it_is_undefined():
-    assert measure(np.array([1, 1]), grade_predictions([1, 2], [1, 1]))["qwk"] is None
+    assert measure(grade_predictions([1, 1], [1, 2], [1, 1]))["qwk"] is None
 
 
 def test_measures_of_one_task():
-    report = measure(BAG_TRUTH, bag_predictions())
+    report = measure(bag_predictions())
     ranking = {"pos_at_top": 0.5, "auc": 0.75, "tpr_at_1_percent_fpr": 0.5, "tpr": 0.5, "fpr": 0}
     assert report["per_class"]["yes"].items() >= {"n": 2, "recall": 0.5, **ranking}.items()
     assert report.items() >= {"accuracy": 0.75, "n": 4, **ranking}.items()
+
+
+def test_a_groups_bags_count_as_one_in_the_interval_of_a_rate():
+    assert measure(bag_predictions())["fpr_interval"] == pytest.approx([0, 1 - 0.025**0.5])
+    assert measure(bag_predictions(list("abcc")))["fpr_interval"] == pytest.approx([0, 0.975])
 
 
 def test_evaluate_grades(cli, grade_model, grade_table, tmp_path):
@@ -65,6 +68,7 @@ def test_evaluate_grades(cli, grade_model, grade_table, tmp_path):
         "ece",
         "n",
         "per_class",
+        "seen_in_training",
         "better_decodings",
     ]
     order = list(report["per_class"])
@@ -95,18 +99,16 @@ def test_evaluate_a_folder_and_plot(cli, photo_model, photos, tmp_path):
 
 
 def test_the_picture_of_grades():
-    truth, predictions = (
-        np.array(["$^$", "$^$", "a"]),
-        grade_predictions(["$^$", "b", "a"], ["a"] * 3),
-    )
-    matrix, scores, _ = build_figure(truth, predictions).axes
-    assert {(*t.get_position(), t.get_text()) for t in matrix.texts} == {(2, 0, "2"), (2, 2, "1")}
+    predictions = grade_predictions(["$^$", "$^$", "a"], ["$^$", "b", "a"], ["a"] * 3)
+    matrix, scores, _ = build_figure(predictions).axes
+    counts = {(*t.get_position(), t.get_text()) for t in matrix.texts if t.get_text() != "0"}
+    assert counts == {(2, 0, "2"), (2, 2, "1")}
     assert [line.get_ydata().tolist() for line in scores.lines[:3]] == [[0, 1], [], [2]]
-    assert b"<svg" in draw(truth, predictions, ".svg")
+    assert b"<svg" in draw(predictions, ".svg")
 
 
 def test_the_picture_of_bags():
-    roc, scores = build_figure(BAG_TRUTH, bag_predictions()).axes
+    roc, scores = build_figure(bag_predictions()).axes
     assert roc.get_xscale() == "log"
     assert roc.get_legend().texts[0].get_text() == " yes: 0.500"
     assert scores.lines[0].get_ydata() == pytest.approx([0, -0.6])

@@ -1,5 +1,6 @@
 """Bad input gives status 2 and one line, and a failed command changes no file."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -9,6 +10,7 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
+from ordinal_ext.cli import main
 from ordinal_ext.training import CNNPOR
 
 GRADES = "--label grade --order low,medium,high --epochs 1"
@@ -41,7 +43,10 @@ def here(tmp_path, monkeypatch, grade_table, grade_model, bag_table, bag_model):
         ("train cnnpor grades.csv --label grade --order low,low --out old", "listed twice"),
         ("train cnnpor grades.csv --label grade --order low,high --out old", "line 3, column 'gr"),
         ("train cnnpor grades.csv --label constant --drop grade --out old", "only one class"),
-        ("train cnnpor bags.csv --label kind --out old", "the order of the grades 'x', 'y', 'z'"),
+        (
+            "train cnnpor bags.csv --label kind --bag id --out old",
+            "the order of the grades 'x', 'y', 'z'",
+        ),
         (f"train cnnpor grades.csv {GRADES} --drop c --out old", "no column 'c' for --drop"),
         (f"train cnnpor grades.csv {GRADES} --epochs many --out old", "--epochs: expected a whole"),
         (f"train cnnpor grades.csv {GRADES} --epochs 0 --out old", "epochs must be"),
@@ -111,7 +116,9 @@ def test_ctrl_c_leaves_the_old_model(cli, here, monkeypatch, moment):
 def test_running_out_of_memory_is_reported_and_a_bug_is_not_hidden(cli, here, monkeypatch):
     command = f"train cnnpor grades.csv {GRADES} --out old"
     monkeypatch.setattr(CNNPOR, "fit", lambda *_, **__: torch.empty(2**58))
-    assert "out of memory" in cli.refuses(command)
+    assert f"out of memory for {2**60} bytes" in cli.refuses(command)
+    monkeypatch.setattr(CNNPOR, "fit", lambda *_, **__: np.empty(2**57))
+    assert "out of memory for 1.00 EiB" in cli.refuses(command)
     monkeypatch.setattr(CNNPOR, "fit", fail_with(RuntimeError("a bug")))
     with pytest.raises(RuntimeError, match="a bug"):
         cli(command)
@@ -127,6 +134,30 @@ def test_a_full_disk_leaves_the_old_model(cli, here, monkeypatch):
 def test_one_output_is_not_replaced_if_the_other_fails(cli, here):
     error = cli.refuses("predict bags.safetensors bags.csv --out old --witnesses /dev/full")
     assert "/dev/full: No space left" in error
+
+
+@pytest.mark.parametrize("maps", ["maps", "."])
+@pytest.mark.parametrize("written", [0, 2, 4])
+def test_heat_maps_and_tables_change_together_or_not_at_all(
+    cli, here, monkeypatch, tmp_path_factory, maps, written
+):
+    few = tmp_path_factory.mktemp("few") / "t.csv"
+    few.write_text("id,f,g,h\n1,0,0,0\n2,0,3,0\n3,3,0,0\n")
+    room = iter(range(written))
+
+    def fsync(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    outputs = f"--out old --instances rows.csv --heatmaps {maps}"
+    assert "No space left" in cli.refuses("predict bags.safetensors", few, outputs)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_no_file_is_replaced_if_standard_output_fails(here):
+    with open("/dev/full", "w") as full, contextlib.redirect_stdout(full):
+        assert main(["predict", "bags.safetensors", "bags.csv", "--witnesses", "old"]) == 2
 
 
 def test_a_checkpoint_of_other_settings_is_refused(cli, grade_table, tmp_path):

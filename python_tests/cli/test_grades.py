@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from ordinal_ext import metrics
-from ordinal_ext.cli.decodings import better_decodings
-from ordinal_ext.cli.plots import build_figure
-from ordinal_ext.cli.predictions import GradePredictions
+from ordinal_ext.cli.reports.decodings import better_decodings
+from ordinal_ext.cli.reports.plots import build_figure
+from ordinal_ext.cli.reports.predictions import GradePredictions
 from ordinal_ext.data.images import Photos
 from ordinal_ext.training import CNNPOR, load
 
@@ -16,8 +16,14 @@ ORDER = ["low", "medium", "high"]
 GRADES = "--label grade --order low,medium,high --epochs 3"
 
 
-def test_calibrate_then_predict_and_measure_intervals(cli, grade_model, grade_table, tmp_path):
-    table, noisy, new = pd.read_csv(grade_table), tmp_path / "noisy.csv", tmp_path / "new"
+@pytest.fixture(scope="module")
+def held_out(folder, grade_table):
+    pd.read_csv(grade_table).eval("b = -b").to_csv(folder / "held_out.csv", index=False)
+    return folder / "held_out.csv"
+
+
+def test_calibrate_then_predict_and_measure_intervals(cli, grade_model, held_out, tmp_path):
+    table, noisy, new = pd.read_csv(held_out), tmp_path / "noisy.csv", tmp_path / "new"
     table.loc[::4, "grade"] = "medium"
     table.to_csv(noisy, index=False)
     assert "promise nothing" in cli("predict", grade_model, noisy, "--interval 0.9").err
@@ -41,11 +47,13 @@ def test_calibrate_then_predict_and_measure_intervals(cli, grade_model, grade_ta
     assert f"rps {rps:.3f} and ece {ece:.3f}" in cli("evaluate", new, noisy).out
 
 
-def test_a_plain_model_gets_kappas_cuts_from_calibrate(cli, grade_table, tmp_path):
+def test_a_plain_model_gets_kappas_cuts_from_calibrate(cli, grade_table, held_out, tmp_path):
     plain, new = tmp_path / "plain", tmp_path / "new"
     cli("train cnnpor", grade_table, GRADES, "--recipe plain --out", plain)
     assert "calibrate" in cli.refuses("predict", plain, grade_table, "--decode kappa")
-    cli("calibrate", plain, grade_table, "--decode kappa --out", new)
+    assert "calibrate" in cli.refuses("predict", plain, held_out, "--interval 0.9")
+    assert "training" in cli.refuses("calibrate", plain, grade_table, "--out", new)
+    cli("calibrate", plain, held_out, "--decode kappa --out", new)
     assert load(new).decode == "kappa"
     chosen = cli("evaluate", new, grade_table, "--json").json()
     assert chosen["qwk"] > 0.8
@@ -80,8 +88,8 @@ def test_a_gain_within_the_noise_is_no_advice(mended, advised):
     # The other decoding mends some of 100 mistakes, and makes new ones in the rest of 100 rows.
     used, truth = np.arange(200) // 100, np.ones(200, dtype=int)
     other = np.concatenate([np.arange(100) < mended, np.arange(100) < mended]).astype(int)
-    predictions = GradePredictions([0, 1], used, used, np.eye(2)[used], {"median": other})
-    assert [better["decode"] for better in better_decodings(truth, predictions)] == advised
+    predictions = GradePredictions.of([0, 1], used, used, np.eye(2)[used], {"median": other})
+    assert [better["decode"] for better in better_decodings(predictions.labelled(truth))] == advised
 
 
 def test_a_column_of_weights_is_no_feature(cli, grade_table, tmp_path):
@@ -102,8 +110,8 @@ def test_graded_bags_from_a_table_and_from_files(cli, bag_table, tmp_path):
     scores = []
     for data, reading in (bag_table, "--bag id"), (listing, "--path id --features-key rows"):
         cli("train cnnpor", data, "--label kind", reading, options, "--out", tmp_path / "m")
-        cli("calibrate", tmp_path / "m", data, "--out", tmp_path / "new")
-        written = cli("predict", tmp_path / "new", data, "--interval 0.8").table()
+        assert "training" in cli.refuses("calibrate", tmp_path / "m", data, "--out", tmp_path / "n")
+        written = cli("predict", tmp_path / "m", data, "--interval 0.8").table()
         assert written.iloc[:, 0].tolist() == list(bags["kind"].first().index)
         assert written["prediction"].tolist() == bags["kind"].first().tolist()
         scores.append(written["rank_score"].to_numpy())
@@ -127,8 +135,8 @@ def test_the_reliability_diagram_and_the_worst_mistakes(tmp_path):
     for row, path in enumerate(paths):
         Image.new("L", (4, 4), 10 * row).save(path)
     shares = np.array([[0.95, 0.05, 0], [0.55, 0.45, 0], [0.55, 0.15, 0.3], [0.95, 0.05, 0]])
-    predictions = GradePredictions([0, 1, 2], np.zeros(4, dtype=int), np.zeros(4), shares)
-    figure = build_figure(np.array([0, 1, 2, 1]), predictions, Photos(paths, (4, 4)))
+    predictions = GradePredictions.of([0, 1, 2], np.zeros(4, dtype=int), np.zeros(4), shares)
+    figure = build_figure(predictions.labelled(np.array([0, 1, 2, 1])), Photos(paths, (4, 4)))
     panels, sheet = figure.subfigs
     points = [line.get_xydata()[0] for line in panels.axes[2].lines if line.get_marker() == "o"]
     assert np.array(points) == pytest.approx(np.array([[0.55, 0], [0.95, 0.5]]))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import tifffile
 
-from ordinal_ext.cli import heatmaps
+from ordinal_ext.cli.reports import heatmaps
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ordinal_ext.cli.output import to_csv
+from ordinal_ext.cli.reports.output import to_csv
 from ordinal_ext.training import CNNPOR, ConvMPT, load
 
 ORDER = ["low", "medium", "high"]
@@ -156,7 +156,10 @@ def test_ids_are_printed_as_written_and_formulas_stay_text(cli, tmp_path):
     rows = "".join(f"{id},{['-', '=ok'][i % 2]},{i % 2}\n" for i, id in enumerate(ids))
     (tmp_path / "t.csv").write_text("id,y,x\n" + rows)
     cli(
-        "train convmpt", tmp_path / "t.csv", "--label y --bag id --max-iter 5 --out", tmp_path / "m"
+        "train convmpt",
+        tmp_path / "t.csv",
+        "--label y --pos-label =ok --bag id --max-iter 5 --out",
+        tmp_path / "m",
     )
     result = cli("predict", tmp_path / "m", tmp_path / "t.csv", "--witnesses", tmp_path / "w")
     printed, witnesses = result.table(dtype=str), pd.read_csv(tmp_path / "w", dtype=str)
@@ -168,4 +171,4 @@ def test_ids_are_printed_as_written_and_formulas_stay_text(cli, tmp_path):
 
 def test_line_breaks_in_an_id_cannot_start_a_row():
     ids = ["a\r=1", "b\n=1", 'c,"=1']
-    assert pd.read_csv(io.BytesIO(to_csv({"bag": np.array(ids)})))["bag"].tolist() == ids
+    assert pd.read_csv(io.BytesIO(to_csv(pd.DataFrame({"bag": ids}))))["bag"].tolist() == ids

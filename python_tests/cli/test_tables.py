@@ -3,6 +3,7 @@
 import csv
 import io
 import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 from ordinal_ext.training import load
+from python_tests.cli.tables.reading import for_training
 
 QUICK = "--recipe plain --epochs 10"
 ORDER = "--order low,mid,high"
@@ -78,7 +80,7 @@ def test_names_do_not_become_columns(cli):
     table = shells(500)
     data = saved(table.assign(tag="shell " + table["tag"]))
     assert "'tag' has 500 different words" in (message := refusal(cli, data, ""))
-    assert "--id or --drop" in message
+    assert "--drop" in message
 
 
 def test_more_than_a_thousand_words_are_refused_even_if_asked_for(cli):
@@ -86,28 +88,26 @@ def test_more_than_a_thousand_words_are_refused_even_if_asked_for(cli):
     assert "1,001 different words" in refusal(cli, data, "--id tag --categorical sex")
 
 
-def test_gaps_take_the_median_and_one_warning_counts_them(cli):
+def test_every_spelling_of_a_missing_value_is_the_same_and_one_warning_counts_them(cli):
     gaps = {1: "", 5: "NA", 9: "?", 30: "#N/A"}
     table = with_cells(with_cells(shells(), "alcohol", gaps), "rings", {2: "nan"})
     warnings = [line for line in train(cli, saved(table)).splitlines() if "missing" in line]
     assert len(warnings) == 1
     assert warnings[0].endswith("4 in column 'alcohol', 1 in column 'rings'")
-    median = float(table["alcohol"].drop(list(gaps)).median())
-    filled = saved(with_cells(table, "alcohol", dict.fromkeys(gaps, median)), "filled.csv")
-    assert cli("predict m t.csv").out == cli("predict m", filled).out
+    empty = saved(with_cells(table, "alcohol", dict.fromkeys(gaps, "")), "empty.csv")
+    assert cli("predict m t.csv").out == cli("predict m", empty).out
 
 
-def test_a_gap_that_appears_only_later_is_filled(cli):
+def test_a_missing_value_that_appears_only_later_is_filled(cli):
     table = shells()
     train(cli, saved(table))
     later = cli("predict m", saved(with_cells(table, "alcohol", {3: ""})))
     assert "filled in missing cells: 1 in column 'alcohol'" in later.err
-    median = table["alcohol"].median()
-    assert later.out == cli("predict m", saved(with_cells(table, "alcohol", {3: median}))).out
-    assert "'sex': filled in every cell" in cli("predict m", saved(table.assign(sex=""))).err
+    assert later.table()["prediction"].tolist() == table["grade"].tolist()
+    assert "60 in column 'sex'" in cli("predict m", saved(table.assign(sex=""))).err
 
 
-def test_a_column_of_gaps_is_left_out(cli):
+def test_an_empty_column_is_left_out(cli):
     table = shells()
     train(cli, saved(table))
     expected = cli("predict m t.csv").out
@@ -123,12 +123,38 @@ def test_a_missing_label_is_still_an_error(cli):
     assert "line 5, column 'grade': the label is empty" in refusal(cli, data)
 
 
-def test_an_id_that_gives_the_grade_away_is_pointed_out(cli):
-    table = shells().sort_values("grade").drop(columns="tag").assign(id=range(1, 61))
-    assert "column 'id' counts the rows" in (warnings := train(cli, saved(table), ""))
-    assert "--id" in warnings
-    assert "counts the rows" not in train(cli, "t.csv", "--id id")
+def test_an_id_that_gives_the_grade_away_is_left_out(cli):
+    table = shells().sort_values("grade").drop(columns="tag").assign(patient_id=range(1, 61))
+    assert "left out column 'patient_id'" in train(cli, saved(table), "")
+    later = saved(table.assign(patient_id=range(61, 121)), "later.csv")
+    scores = cli("predict m", later).table()["rank_score"]
+    assert "left out" not in train(cli, "t.csv", "--id patient_id")
     assert load("m").feature_names_in_.tolist() == ["sex", "alcohol", "rings"]
+    assert cli("predict m", later).table()["rank_score"].equals(scores)
+
+
+def test_a_feature_may_be_named_group(cli):
+    table = shells().rename(columns={"sex": "group"})
+    assert "--categorical" in refusal(cli, saved(table))
+    train(cli, "t.csv", "--id tag --categorical group")
+    assert cli("evaluate m t.csv --json").json()["accuracy"] == 1
+
+
+def test_declared_codes_are_kept_as_written(cli):
+    table = shells().replace({"sex": {"I": "071", "F": "0071", "M": "71"}})
+    assert "column 'sex' (3)" in train(
+        cli, saved(table), "--id tag --categorical sex --valid t.csv"
+    )
+    assert cli("evaluate m t.csv --json").json()["accuracy"] == 1
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.parquet"])
+def test_dates_are_refused_in_every_format(cli, name):
+    table = shells().assign(seen=pd.to_datetime(["2021-03-01", "2021-03-02"] * 30))
+    getattr(table, "to_" + name[2:].replace("xlsx", "excel"))(name, index=False)
+    assert "column 'seen' holds dates" in (message := refusal(cli, name))
+    assert "--drop" in message
+    train(cli, name, "--id tag --drop seen")
 
 
 def test_the_id_comes_first_as_written(cli):
@@ -160,7 +186,9 @@ def save_xlsx(table, name):
         as_text = with_cells(table, "alcohol", {4: str(table["alcohol"][4])})
         as_text.to_excel(book, sheet_name="Shells", index=False, startrow=2)
         book.sheets["Shells"]["A1"] = "Survey of 2024"
-        table[::-1].to_excel(book, sheet_name="Backwards", index=False)
+        pd.DataFrame([["Made by", "us"], ["In", 2024]]).to_excel(book, sheet_name="Notes")
+        book.book.move_sheet("Notes", -1)
+        book.book.create_sheet("Empty")
 
 
 def save_xls(table, name):
@@ -173,7 +201,13 @@ def save_xls(table, name):
 
 
 def save_arff(table, name):
-    kinds = ["string", "{I,F,M}", "real", "integer", "{low,mid,high}"]
+    kinds = [
+        "string",
+        "{" + ",".join(table["sex"].dropna().unique()) + "}",
+        "real",
+        "integer",
+        "{low,mid,high}",
+    ]
     lines = [f"@attribute {column} {kind}" for column, kind in zip(table, kinds, strict=True)]
     rows = table.to_csv(index=False, header=False, na_rep="?")
     with open(name, "w") as file:
@@ -201,19 +235,58 @@ def test_every_format_gives_the_model_of_the_csv(cli, tmp_path, name, save):
     assert cli("predict m", name).out == cli("predict m t.csv").out
 
 
-def test_a_workbooks_sheet_is_named_or_chosen(cli):
-    save_xlsx(shells(), "t.xlsx")
-    assert "read the first sheet, 'Shells'; --sheet names another" in train(cli, "t.xlsx")
-    chosen = cli("predict m t.xlsx --sheet backwards")
+def test_two_sheets_that_have_the_columns_need_the_option(cli):
+    with pd.ExcelWriter("t.xlsx") as book:
+        shells()[::-2].to_excel(book, sheet_name="Pilot", index=False)
+        shells().to_excel(book, sheet_name="Study", index=False)
+    assert "the sheets 'Pilot', 'Study' each have the columns in use" in refusal(cli, "t.xlsx")
+    assert "Trained on 60 rows" in train(cli, "t.xlsx", "--id tag --sheet Study")
+    assert "choose one with --sheet" in cli.refuses("predict m t.xlsx")
+    chosen = cli("predict m t.xlsx --sheet pilot")
     assert (chosen.table(dtype=str)["tag"][0], chosen.err) == ("059", "")
-    assert "--sheet chooses" in cli.refuses("predict m t.xlsx --id other")
-    assert "the sheets are 'Shells', 'Backwards'" in cli.refuses("predict m t.xlsx --sheet Other")
+    assert "no column 'other'" in cli.refuses("predict m t.xlsx --id other")
+    assert "the sheets are 'Pilot', 'Study'" in cli.refuses("predict m t.xlsx --sheet Other")
 
 
-def test_arff_declares_the_order(cli):
+def test_a_merged_cell_holds_for_all_its_rows(cli, tmp_path):
+    table = shells().assign(alcohol=np.repeat([9.5, 10, 11.125, 12, 13, 14], 10))
+    with pd.ExcelWriter("t.xlsx") as book:
+        table.to_excel(book, sheet_name="S", index=False, startrow=1)
+        book.sheets["S"]["A1"] = "Doses"
+        for cells in ("A1:E1", *(f"C{row}:C{row + 9}" for row in range(3, 63, 10))):
+            book.sheets["S"].merge_cells(cells)
+    train(cli, saved(table), out="expected")
+    assert "missing" not in train(cli, "t.xlsx")
+    assert (tmp_path / "m").read_bytes() == (tmp_path / "expected").read_bytes()
+
+
+def test_a_workbooks_numbers_are_no_text_and_its_errors_no_numbers(cli):
+    table = shells().assign(alcohol=1.125, w=1.125)
+    with_cells(table, "alcohol", {4: "2,5"}).to_excel("t.xlsx", index=False)
+    examples = for_training(Path("t.xlsx"), ORDER.split()[1].split(","), label="grade", weight="w")
+    assert (set(examples.inputs[:, 3]), set(examples.weights)) == ({1.125, 2.5}, {1.125})
+    with_cells(table, "alcohol", {4: "2,581"}).to_excel("t.xlsx", index=False)
+    assert "pass --decimal" in refusal(cli, "t.xlsx")
+    with_cells(table, "alcohol", {0: "n/a", 4: "#DIV/0!"}).to_excel("t.xlsx", index=False)
+    assert "row 6, column 'alcohol': '#DIV/0!' is not a finite" in refusal(cli, "t.xlsx")
+
+
+def test_a_nominal_list_is_no_order_but_an_ordered_category_is(cli):
     save_arff(shells(), "t.arff")
-    cli(f"train cnnpor t.arff --id tag {QUICK} --out m")
+    assert "with --order" in cli.refuses("train cnnpor t.arff --id tag --label grade --out m")
+    shells().astype({"grade": pd.CategoricalDtype(["low", "mid", "high"], True)}).to_parquet("t")
+    cli(f"train cnnpor t --id tag --label grade {QUICK} --out m")
     assert load("m").order_.tolist() == ["low", "mid", "high"]
+
+
+@pytest.mark.parametrize("places", [["NA", "EU", "AS"], ["1", "2", "3"]])
+def test_arffs_categories_are_kept_as_declared(cli, places):
+    table = shells().replace({"sex": dict(zip("IFM", places, strict=True))})
+    save_arff(with_cells(table, "sex", {4: None}), "t.arff")
+    warnings = train(cli, "t.arff")
+    assert "column 'sex' (3)" in warnings
+    assert "filled in missing cells: 1 in column 'sex'" in warnings
+    assert cli("evaluate m", saved(table), "--json").json()["accuracy"] == 1
 
 
 def test_absent_features_of_libsvm_are_0(cli, tmp_path):
@@ -226,7 +299,7 @@ def test_absent_features_of_libsvm_are_0(cli, tmp_path):
 
 def test_a_control_character_in_a_grade_leaves_the_svg_well_formed(cli):
     table = shells().replace({"grade": {"low": "lo\x1bw"}})
-    cli(f"train cnnpor {saved(table)} --id tag --order lo\x1bw,mid,high {QUICK} --out m")
+    cli(f"train cnnpor {saved(table)} --id tag --label 5 --order lo\x1bw,mid,high {QUICK} --out m")
     cli("evaluate m t.csv --plot x.svg")
     assert ElementTree.parse("x.svg").getroot().tag.endswith("svg")
 

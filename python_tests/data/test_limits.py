@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.harness import peak_megabytes
 from ordinal_ext.data.bags import Bags
 from ordinal_ext.data.images import Photos
-from python_tests.data.tables import for_training, save
+from python_tests.cli.tables.reading import for_training, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -60,12 +60,12 @@ def far_cells(rows):
 @pytest.mark.parametrize(
     "form",
     [
-        lambda: {"declared": "A1:XFD1048576"},
+        lambda: {"declared": "A1:B3", "more_rows": far_cells([3000])},
         lambda: {"declared": "A1:B3", "more_rows": far_cells([10**9])},
         lambda: {"declared": "A1:B3", "more_rows": far_cells(range(4, 10_000))},
         lambda: {"declared": "A1:B3", "more_rows": " " * 30_000_000},
     ],
-    ids=["declared", "far down", "far right", "packed"],
+    ids=["far corner", "far down", "far right", "packed"],
 )
 def test_a_vast_workbook(tmp_path, form):
     with pytest.raises(ValueError, match="over the limit"):
@@ -74,8 +74,12 @@ def test_a_vast_workbook(tmp_path, form):
 
 @pytest.mark.parametrize(
     "form",
-    [{"declared": "A1"}, {"declared": "A1:Z1048576", "more_rows": '<row r="1048576" ht="9"/>'}],
-    ids=["too small", "formatted to the end"],
+    [
+        {"declared": "A1"},
+        {"declared": "A1:XFD1048576"},
+        {"declared": "A1:Z1048576", "more_rows": '<row r="1048576"><c r="Z1048576" s="0"/></row>'},
+    ],
+    ids=["too small", "too large", "formatted to the end"],
 )
 def test_a_workbook_whose_size_is_merely_wrong_is_read(tmp_path, form):
     assert for_training(workbook(tmp_path, **form), label="y").inputs.tolist() == [[1], [2]]

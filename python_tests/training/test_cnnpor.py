@@ -199,7 +199,7 @@ def with_cell(value):
         ({}, np.zeros((2, 8, 8, 3)), [0, 1], "colours last"),
         ({}, np.zeros((2, 1, 0, 3)), [0, 1], r"has shape \(2, 1, 0, 3\)"),
         ({}, np.ma.masked_equal(X, X[7, 2]), Y, "empty cell.* at row 7"),
-        ({}, pd.DataFrame(X, columns=list("abca")), Y, "two columns named 'a'"),
+        ({}, pd.DataFrame(X, columns=list("abca")), Y, "both named 'a'"),
         (
             {},
             X,

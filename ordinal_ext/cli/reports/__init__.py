@@ -1,0 +1,1 @@
+"""One data frame of predictions to CSV, text, JSON and pictures."""
