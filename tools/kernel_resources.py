@@ -2,11 +2,12 @@
 
 Run it as `python -m tools.kernel_resources`, with nvcc, cuobjdump and nvdisasm on PATH. It needs no
 GPU. It fails if a kernel spills registers or has a floating-point atomic, or if a product has other
-tensor-core instructions than it should.
+tensor-core instructions than it should, or too many others in its main loop.
 """
 
 import argparse
 import itertools
+import math
 import os
 import re
 import subprocess
@@ -21,6 +22,7 @@ import torch
 import ordinal_ext as ox
 from python_tests.cuda_emulator import device
 from setup import NVCC_FLAGS
+from tools import sass
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,6 +49,8 @@ TENSOR_INSTRUCTIONS = {
     "__half": "HMMA.16816.F32",
     "__nv_bfloat16": "HMMA.16816.F32.BF16",
 }
+# In the main loop of a half-precision product with many filters. With few, memory is the limit.
+MOST_INSTRUCTIONS_PER_PRODUCT = 3.5
 
 
 @dataclass(frozen=True)
@@ -54,21 +58,27 @@ class Kernel:
     name: str
     registers: int
     spilled_bytes: int
-    instructions: list[str]
+    code: list[sass.Instruction]
 
-    def tensor_instructions(self) -> list[str]:
-        return [name for name in self.instructions if name.startswith("HMMA.")]
+    def instructions_per_product(self) -> float | None:
+        """In the main loop, with the products themselves."""
+        loop = sass.main_loop(self.code)
+        return len(loop) / sum(each.is_product for each in loop) if loop else None
 
     def faults(self, arch: int) -> Iterator[str]:
         if self.spilled_bytes:
             yield "spills registers"
         # Half precision has its atomics as loops of compare-and-swap.
-        if any(re.match(r"(RED|ATOM).*\.(B?F16|F32|F64|CAS)", name) for name in self.instructions):
+        if any(re.match(r"(RED|ATOM).*\.(B?F16|F32|F64|CAS)", each.name) for each in self.code):
             yield "has a floating-point atomic"
         product = re.match(r"multiply_and_pool<(\w+),.*,true,", self.name)
         expected = {TENSOR_INSTRUCTIONS[product[1]]} if product and arch >= 80 else set()
-        if (found := set(self.tensor_instructions())) != expected:
+        if (found := {each.name for each in self.code if each.is_product}) != expected:
             yield f"has the tensor-core instructions {sorted(found)}, and not {sorted(expected)}"
+        if expected and re.match(r"multiply_and_pool<__\w+,PoolTraits<[^1]", self.name):
+            ratio = self.instructions_per_product() or math.inf
+            if ratio > MOST_INSTRUCTIONS_PER_PRODUCT:
+                yield f"has {ratio:.2f} instructions for each HMMA in its main loop"
 
 
 def output_of(*command: object) -> str:
@@ -89,10 +99,9 @@ def compile_kernels(source: Path, arch: int) -> list[Kernel]:
         )
         entries = re.findall(entry, log, re.DOTALL)
         functions = output_of("cuobjdump", "-sass", cubin).split("Function : ") if entries else []
-    instruction = r"\*/ +(?:@!?\w+ )?([A-Z][\w.]*)"
-    instructions = {code.split()[0]: re.findall(instruction, code) for code in functions[1:]}
+    code = {function.split()[0]: sass.parse(function) for function in functions[1:]}
     return [
-        Kernel(device.short_name(symbol), int(registers), int(spilled), instructions[symbol])
+        Kernel(device.short_name(symbol), int(registers), int(spilled), code[symbol])
         for symbol, spilled, registers in entries
     ]
 
@@ -108,6 +117,8 @@ def call_every_kernel(dtype: torch.dtype) -> Iterator[object]:
     for (filters, k), tf32 in itertools.product([(1, 1), (65, 1), (1, 16)], [False, True]):
         weight = torch.ones(filters, 8, dtype=dtype)
         yield ox.bag_topk_conv(x[None], weight, k=k, allow_tf32=tf32)
+    for filters in (129, 4097):  # for each of the two sorts, rows that go on into later slices
+        yield ox.bag_max_conv(x[None], torch.ones(filters, 8, dtype=dtype)).sum().backward()
     weight = torch.ones(1, 8, 2, dtype=dtype, requires_grad=True)
     layouts = {"lengths": torch.tensor([1] + [0] * 2048)}, {"batch": torch.tensor([0])}
     for layout in layouts:
@@ -151,15 +162,16 @@ def report(arch: int) -> list[str]:
     launches = planned_launches(arch)
     faults = [f"{name} was not compiled" for name in launches.keys() - {k.name for k in kernels}]
 
-    row = "{:68}{:>10}{:>9}{:>9}{:>10}{:>11}{:>11}{:>6}".format
-    columns = "registers", "spilled", "threads", "shared B", "blocks/SM", "occupancy", "HMMA"
+    row = "{:76}{:>10}{:>9}{:>9}{:>10}{:>11}{:>11}{:>12}".format
+    columns = "registers", "spilled", "threads", "shared B", "blocks/SM", "occupancy", "loop/HMMA"
     print(row(f"sm_{arch}", *columns))
     for kernel in kernels:
         launch = launches[kernel.name]
         blocks = resident_blocks(kernel, launch, ARCHS[arch])
         occupancy = f"{blocks * launch.threads / 32 / ARCHS[arch].warps:.0%}"
         usage = kernel.registers, kernel.spilled_bytes, launch.threads, launch.shared_bytes
-        print(row(kernel.name, *usage, blocks, occupancy, len(kernel.tensor_instructions())))
+        ratio = kernel.instructions_per_product()
+        print(row(kernel.name, *usage, blocks, occupancy, f"{ratio:.2f}" if ratio else ""))
         faults += [f"{kernel.name} {fault}" for fault in kernel.faults(arch)]
     print()
     return [f"sm_{arch}: {fault}" for fault in faults]

@@ -6,9 +6,6 @@
 
 namespace ordinal_ext::cuda {
 
-// Writes what `ForwardParams::table` describes, and nothing else.
-void write_bag_table(const bag_pool::Problem& problem, int64_t* table, const Context& context);
-
 // The bags must come from `Bags::use_table`, unless `params.table` is there to be written.
 void run_bag_pool(const bag_pool::ForwardParams& params, const Context& context);
 

@@ -24,8 +24,8 @@ class DeviceCall {
  public:
   explicit DeviceCall(const Tensor& input)
       : input_(input),
-        guard_(input.get_device_index()),
-        context_{input.get_device_index(), current_stream(input.get_device_index()),
+        guard_(device_of(input)),
+        context_{device_of(input), current_stream(device_of(input)),
                  [this](int64_t bytes) { return new_workspace(bytes).mutable_data_ptr(); }} {}
 
   const cuda::Context& context() const { return context_; }

@@ -13,6 +13,8 @@ namespace ordinal_ext::binding {
 
 using torch::stable::accelerator::DeviceGuard;
 
+inline int device_of(const Tensor& tensor) { return tensor.get_device_index(); }
+
 inline cudaStream_t current_stream(int device) {
   void* stream = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device, &stream));

@@ -9,7 +9,7 @@ HOST := $(wildcard ./runtime/*.cpp) $(CSRC)/bag_pool/bags.cpp \
 OBJECTS := $(patsubst $(CSRC)/%,$(BUILD)/%.o,$(patsubst ./%,$(BUILD)/%.o,$(HOST) $(KERNELS)))
 
 # Renaming the namespace keeps these kernels apart from those of a real CUDA build.
-CPPFLAGS := -Iinclude -I. -I$(CSRC) -isystem $(TORCH)/include -MMD -MP \
+CPPFLAGS  = -Iinclude -I. -I$(CSRC) -isystem $(TORCH)/include -MMD -MP -MT $@ \
             -DTORCH_TARGET_VERSION=0x020a000000000000 -Dordinal_ext=ordinal_ext_emulated \
             -Dtorch_get_const_data_ptr=emulator_const_data_ptr \
             -Dtorch_get_mutable_data_ptr=emulator_mutable_data_ptr
@@ -20,14 +20,15 @@ CXXFLAGS := -std=c++17 -O2 -fPIC -fvisibility=hidden -fno-strict-aliasing -ffp-c
 ifeq ($(SANITIZE),1)
 CXXFLAGS += -O1 -g1 -DEMULATOR_SANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all
 else
-KERNEL_FLAGS := -fsanitize=thread  # for its hooks alone: see runtime/memory.cpp
+# For its hooks alone: see runtime/memory.cpp. It has none for the atomics that guard a static.
+KERNEL_FLAGS := -fsanitize=thread -fno-threadsafe-statics
 endif
 
 $(BUILD)/emulator.so: $(OBJECTS)
 	$(CXX) $(CXXFLAGS) -shared $^ -o $@ -L$(TORCH)/lib -ltorch_cpu
 
 # One of the sweep's variants, from $(BUILD)/variant-*.cu, with an emulator of its own.
-$(BUILD)/variant-%.so: $(BUILD)/variant-%.cu $(filter $(BUILD)/runtime/% %/prepare.cu.o %/finish.cu.o,$(OBJECTS))
+$(BUILD)/variant-%.so: $(BUILD)/variant-%.cu $(filter $(BUILD)/runtime/% %/prepare.cu.o %/combine.cu.o %/sort_terms.cu.o %/sort.cu.o,$(OBJECTS))
 	$(CXX) $(CPPFLAGS) -I../.. $(CXXFLAGS) $(KERNEL_FLAGS) -x c++ -c $< -o $@.o
 	$(CXX) $(CXXFLAGS) -shared $@.o $(filter %.o,$^) -o $@ -L$(TORCH)/lib -ltorch_cpu
 

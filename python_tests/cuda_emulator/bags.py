@@ -19,6 +19,22 @@ def integers(*shape, dtype=torch.float32):
     return torch.randint(-3, 4, shape).to(dtype)
 
 
+def skewed_winners(bags, rows, filters, share):
+    """Indices in which this share of the filters picks one row of each bag, and the rest any."""
+    indices = torch.randint(rows, (bags, filters))
+    return torch.where(torch.rand(bags, filters) < share, torch.randint(rows, (bags, 1)), indices)
+
+
+def gradient_of_x(upstream, indices, x, weight):
+    """For padded bags with these winners."""
+    bags, rows, _ = x.shape
+    starts = torch.arange(bags + 1, device=x.device) * rows
+    table = torch.stack([starts, torch.full_like(starts, rows)])
+    return ops.bag_pool_backward(
+        upstream, None, indices, x, weight, table, None, 0, 0, 1, True, False, False
+    )[:1]
+
+
 def forward_and_backward(options, x, weight, bias, upstream, offsets, lengths, order):
     padding, top, groups, wide, allow_tf32 = options
     relu = 1

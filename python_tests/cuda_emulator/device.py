@@ -32,6 +32,7 @@ class Gpu:
     multiprocessors: int = 2
     shared_per_multiprocessor: int = 228 * 1024
     reserved_shared_per_block: int = 1024
+    l2_bytes: int = 50 << 20
     tensor_cores: bool = True
     bags_on_host: bool = True
     capturing: bool = False
@@ -41,7 +42,10 @@ class Gpu:
 class Launch(ctypes.Structure):
     """Mirrors `Launch` in runtime/emulator.h. `offset` is the kernel's place in the library."""
 
-    _fields_ = [(name, ctypes.c_uint64) for name in ("offset", "blocks", "threads", "shared_bytes")]
+    _fields_ = [
+        (name, ctypes.c_uint64)
+        for name in ("offset", "blocks", "threads", "shared_bytes", "busiest_warp")
+    ]
 
 
 class Counts(ctypes.Structure):
@@ -49,7 +53,13 @@ class Counts(ctypes.Structure):
 
     _fields_ = [
         (name, ctypes.c_uint64)
-        for name in ("allocations", "shared_accesses", "input_accesses", "tf32_products")
+        for name in (
+            "allocations",
+            "workspace_bytes",
+            "shared_accesses",
+            "input_accesses",
+            "tf32_products",
+        )
     ]
 
 
@@ -85,6 +95,7 @@ def library():
     loaded.emulator_counts.restype = Counts
     loaded.emulator_get_launch.restype = ctypes.c_bool
     loaded.emulator_run_fault.restype = ctypes.c_char_p
+    loaded.emulator_launch_side_by_side.restype = ctypes.c_char_p
     return loaded
 
 

@@ -24,6 +24,9 @@ enum class Fault {
   WriteToInput,
   RaceBetweenBlocks,
   TooMuchSharedMemory,
+  LimitOfAnotherKernel,
+  LimitOnAnotherDevice,
+  LimitLoweredByAnotherThread,
 };
 
 std::string complaint;
@@ -55,7 +58,51 @@ __global__ void reverse(const int* input, int* output, Fault fault) {
   destination[fault == Fault::WriteOutOfBounds] = value;
 }
 
+template <int kWhich>
+__global__ void do_nothing(int* never_written) {
+  if (never_written) *never_written = kWhich;
+}
+
+Context current_context() { return {emulator::current_device(), emulator::current_stream(), {}}; }
+
+// Sets the limit of shared memory to a launch's own need, as `launch` must not.
+void set_limit(void (*kernel)(int*), int bytes) {
+  check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                             cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+        "reserving shared memory");
+}
+
+void launch_by_hand(Fault fault) {
+  constexpr int kBytes = 60 * 1024;
+  set_limit(do_nothing<0>, kBytes);
+  if (fault == Fault::LimitOnAnotherDevice) emulator::gpu.shared_per_multiprocessor -= 1024;
+  if (fault == Fault::LimitLoweredByAnotherThread) {
+    emulator::before_next_launch = [] { set_limit(do_nothing<0>, kBytes - 1); };
+  }
+  set_limit(do_nothing<1>, 0);  // which must change nothing for the others
+  const cudaLaunchConfig_t config{1, kWarpSize, kBytes, emulator::current_stream()};
+  const auto kernel = fault == Fault::LimitOfAnotherKernel ? do_nothing<2> : do_nothing<0>;
+  check(cudaLaunchKernelEx(&config, kernel, nullptr), "launching a kernel");
+}
+
 }  // namespace
+
+// Just before one launch, another host thread launches the same kernel. Returns a complaint, or
+// null.
+extern "C" [[gnu::visibility("default")]] const char* emulator_launch_side_by_side(
+    size_t shared_bytes, size_t other_shared_bytes) {
+  const auto start = [](size_t bytes) {
+    launch(current_context(), do_nothing<3>, {1, bytes}, nullptr);
+  };
+  emulator::before_next_launch = [&] { start(other_shared_bytes); };
+  try {
+    start(shared_bytes);
+  } catch (const std::runtime_error& error) {
+    emulator::before_next_launch = {};
+    return (complaint = error.what()).c_str();
+  }
+  return nullptr;
+}
 
 // Returns the emulator's complaint, or null if there is none and the answer is right.
 extern "C" [[gnu::visibility("default")]] const char* emulator_run_fault(Fault fault) {
@@ -65,9 +112,9 @@ extern "C" [[gnu::visibility("default")]] const char* emulator_run_fault(Fault f
   emulator::memory::add(input.data(), input.size() * sizeof(int), Kind::Input);
   emulator::memory::add(output.data(), output.size() * sizeof(int), Kind::Output);
   try {
+    launch_by_hand(fault);
     const size_t shared_bytes = fault == Fault::TooMuchSharedMemory ? 1 << 20 : sizeof(Values);
-    launch({0, emulator::current_stream(), {}}, reverse, {kBlocks, shared_bytes}, input.data(),
-           output.data(), fault);
+    launch(current_context(), reverse, {kBlocks, shared_bytes}, input.data(), output.data(), fault);
   } catch (const std::runtime_error& error) {
     return (complaint = error.what()).c_str();
   }

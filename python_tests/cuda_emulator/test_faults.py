@@ -1,5 +1,6 @@
 """The emulator must catch what it is trusted to catch. The faulty kernels are in faults.cu."""
 
+import ctypes
 import enum
 import subprocess
 import sys
@@ -15,10 +16,12 @@ Fault = enum.IntEnum(
     "NONE MISSING_BARRIER MISSING_SECOND_BARRIER DIVERGENT_BARRIER DIVERGENT_SHUFFLE "
     "UNSET_SHARED_MEMORY MISSING_COPY_WAIT MISALIGNED_COPY SHARED_OUT_OF_BOUNDS "
     "WRITE_OUT_OF_BOUNDS READ_OUT_OF_BOUNDS WRITE_TO_INPUT RACE_BETWEEN_BLOCKS "
-    "TOO_MUCH_SHARED_MEMORY",
+    "TOO_MUCH_SHARED_MEMORY LIMIT_OF_ANOTHER_KERNEL LIMIT_ON_ANOTHER_DEVICE "
+    "LIMIT_LOWERED_BY_ANOTHER_THREAD",
     start=0,
 )
 
+REFUSED_LAUNCH = ("CUDA error while launching a kernel: invalid argument",)
 COMPLAINTS = {
     Fault.MISSING_BARRIER: ("a read of unset memory", "a read races a write"),
     Fault.MISSING_SECOND_BARRIER: ("a write races a read", "a read races a write"),
@@ -32,7 +35,10 @@ COMPLAINTS = {
     Fault.READ_OUT_OF_BOUNDS: ("a read out of bounds, in thread 255 of block 1",),
     Fault.WRITE_TO_INPUT: ("a write to read-only memory",),
     Fault.RACE_BETWEEN_BLOCKS: ("a write races a write",),
-    Fault.TOO_MUCH_SHARED_MEMORY: ("CUDA error while reserving shared memory",),
+    Fault.TOO_MUCH_SHARED_MEMORY: REFUSED_LAUNCH,
+    Fault.LIMIT_OF_ANOTHER_KERNEL: REFUSED_LAUNCH,
+    Fault.LIMIT_ON_ANOTHER_DEVICE: REFUSED_LAUNCH,
+    Fault.LIMIT_LOWERED_BY_ANOTHER_THREAD: REFUSED_LAUNCH,
 }
 
 
@@ -61,6 +67,15 @@ def test_a_fault_is_caught_in_every_order_of_threads(fault):
         message = complaint(fault, seed)
         assert any(expected in message for expected in COMPLAINTS[fault]), message
     assert complaint(Fault.NONE) == ""
+
+
+@pytest.mark.parametrize("gpu", device.GPUS)
+def test_another_host_thread_cannot_lower_a_launchs_limit_of_shared_memory(gpu):
+    device.begin_op(device.GPUS[gpu])
+    most = device.GPUS[gpu].shared_per_multiprocessor - device.GPUS[gpu].reserved_shared_per_block
+    sizes = map(ctypes.c_size_t, (most, 50 * 1024))
+    assert device.library().emulator_launch_side_by_side(*sizes) is None
+    assert len(device.launches()) == 2
 
 
 def step():

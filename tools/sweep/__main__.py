@@ -25,6 +25,10 @@ from tools.sweep.problem import Problem
 from tools.sweep.variants import KERNELS, VARIANTS, Variant
 
 ROOT = Path(__file__).parents[2]
+_SHARED_SOURCES = [
+    *(f"bag_pool/cuda/{name}.cu" for name in ("prepare", "combine", "sort_terms")),
+    "common/cuda/sort.cu",
+]
 _TOLERANCE = 1e-2  # the slices of a gradient, and so its rounding, depend on the traits
 
 
@@ -39,9 +43,9 @@ def build(variants: list[Variant], toolkit: Toolkit, arch: str, folder: Path) ->
     flags = [*NVCC_FLAGS, f"-arch=sm_{arch}", f"-I{ROOT}", f"-I{ROOT / 'csrc'}", "-Xcompiler=-fPIC"]
     libraries = [f"-L{path}" for path in toolkit.folders()[2]]
 
-    def shared_object(name: str) -> str:
-        path = str(folder / f"{name}.o")
-        toolkit.ask(*flags, "-c", str(ROOT / f"csrc/bag_pool/cuda/{name}.cu"), "-o", path)
+    def shared_object(source: str) -> str:
+        path = str(folder / f"{Path(source).stem}.o")
+        toolkit.ask(*flags, "-c", str(ROOT / "csrc" / source), "-o", path)
         return path
 
     def library(number: int, variant: Variant) -> Built:
@@ -52,7 +56,7 @@ def build(variants: list[Variant], toolkit: Toolkit, arch: str, folder: Path) ->
         return Built(variant, ctypes.CDLL(path), bool(re.search(r"[1-9]\d* bytes spill", log)))
 
     with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
-        objects = list(pool.map(shared_object, ["prepare", "finish"]))
+        objects = list(pool.map(shared_object, _SHARED_SOURCES))
         return list(pool.map(library, itertools.count(), variants))
 
 

@@ -24,12 +24,23 @@ inline void add_arrays(const Call& call, bag_pool::ForwardParams& params) {
   params.table = static_cast<int64_t*>(call.table);
 }
 
-inline void add_arrays(const Call& call, BackwardParams& params) {
+inline void add_arrays(const Call& call, bag_pool::BackwardParams& params) {
   params.bags.use_table(static_cast<int64_t*>(call.table));
   params.grad_values = params.values = call.grad_values;
   params.indices = static_cast<int64_t*>(call.indices);
   params.grad_x = call.grad_x;
   params.grad_weight = call.grad_weight;
+}
+
+template <class T, class Traits, bool kTensorCores, template <class> class Reduction>
+void forward(const bag_pool::ForwardParams& params, const Context& context) {
+  run_forward<T, Traits, kTensorCores, Reduction>(forward_problem(params),
+                                                  prepare_given_bags(params, context), context);
+}
+
+template <void (*kRun)(const BackwardProblem&, const Context&)>
+void backward(const bag_pool::BackwardParams& params, const Context& context) {
+  kRun({params, {params.dtype}}, context);
 }
 
 static std::string message;

@@ -24,15 +24,15 @@ class Kernel:
 KERNELS = [
     Kernel(
         "max",
-        "run_forward<T, Traits, kTensorCores, Max>",
+        "forward<T, Traits, kTensorCores, Max>",
         "values",
         ("bfloat16", "tf32", "float32"),
         (
             "ManyFilters<T>",
+            "LargeWarpTiles<T>",
             "FewFilters<T>",
-            "PoolTraits<4, 2, 1, 8, 3, 2>",
             "PoolTraits<4, 2, 2, 8, 4, 1>",
-            "PoolTraits<2, 2, 2, 8, 4, 2>",
+            "PoolTraits<2, 2, 2, 8, 3, 2>",
             "PoolTraits<4, 1, 1, 8, 4, 4>",
             "PoolTraits<4, 2, 1, 4, 4, 3>",
             "PoolTraits<2, 4, 1, 8, 3, 2>",
@@ -41,7 +41,7 @@ KERNELS = [
     ),
     Kernel(
         "top 16",
-        "run_forward<T, Traits, kTensorCores, TopK>",
+        "forward<T, Traits, kTensorCores, TopK>",
         "values",
         ("bfloat16",),
         ("ManyFilters<T>", "FewFilters<T>", "PoolTraits<4, 1, 1, 8, 4, 4>"),
@@ -49,7 +49,7 @@ KERNELS = [
     ),
     Kernel(
         "weight gradient",
-        "run_filter_gradients<T, Traits>",
+        "backward<run_filter_gradients<T, Traits>>",
         "grad_weight",
         ("bfloat16", "float32"),
         (
@@ -61,7 +61,7 @@ KERNELS = [
     ),
     Kernel(
         "input gradient",
-        "run_row_gradients<T, Traits>",
+        "backward<run_row_gradients<T, Traits>>",
         "grad_x",
         ("bfloat16", "float32"),
         (

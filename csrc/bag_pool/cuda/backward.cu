@@ -5,15 +5,19 @@
 
 namespace ordinal_ext::cuda {
 
-void run_bag_pool(const BackwardParams& params, const Context& context) {
-  check_depth(params);
-  with_element_type(params.dtype, [&](auto zero) {
+void pool_backward(const BackwardProblem& problem, const Context& context) {
+  check_depth(problem);
+  with_element_type(problem.dtype, [&](auto zero) {
     using T = decltype(zero);
-    if (params.grad_x) run_row_gradients<T, RowGradient<T>>(params, context);
-    if (params.filters > 0 && (params.grad_weight || params.grad_bias)) {
-      run_filter_gradients<T, FilterGradient<T>>(params, context);
+    if (problem.grad_x) run_row_gradients<T, RowGradient<T>>(problem, context);
+    if (problem.filters > 0 && (problem.grad_weight || problem.grad_bias)) {
+      run_filter_gradients<T, FilterGradient<T>>(problem, context);
     }
   });
+}
+
+void run_bag_pool(const bag_pool::BackwardParams& params, const Context& context) {
+  pool_backward({params, {params.dtype}}, context);
 }
 
 }  // namespace ordinal_ext::cuda

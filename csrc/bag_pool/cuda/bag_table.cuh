@@ -1,7 +1,7 @@
 // Where the kernels find a bag's rows. With the bags in a table, every layout looks alike.
 #pragma once
 
-#include "bag_pool/params.h"
+#include "bag_pool/cuda/problem.h"
 #include "common/cuda/launch.cuh"
 
 namespace ordinal_ext::cuda {
@@ -30,13 +30,17 @@ __device__ __forceinline__ int64_t ordered_row(const Bags& bags, int64_t positio
   return at_most(bags.order[position], bags.rows - 1);
 }
 
-// The offset from x of a bag's row.
-__device__ __forceinline__ int64_t row_offset(const Bags& bags, int64_t bag, int64_t first_row,
-                                              int64_t row) {
-  const int64_t stored = bags.order                      ? ordered_row(bags, first_row + row)
-                         : bags.layout == Layout::Padded ? row
-                                                         : first_row + row;
-  return bag * bags.bag_stride + stored * bags.row_stride;
+// The offset from x from which a bag's rows are counted, or those that `order` names.
+__device__ __forceinline__ int64_t origin_of(const Bags& bags, const RowStorage& storage,
+                                             int64_t bag, int64_t first_row) {
+  if (storage.origins) return storage.origins[bag];
+  if (bags.layout == Layout::Padded) return bag * bags.bag_stride;
+  return bags.order ? 0 : first_row * bags.row_stride;
+}
+
+// The offset of a bag's row from its origin.
+__device__ __forceinline__ int64_t row_offset(const Bags& bags, int64_t first_row, int64_t row) {
+  return (bags.order ? ordered_row(bags, first_row + row) : row) * bags.row_stride;
 }
 
 // A window's elements are ordered by tap, then by feature; an element's place there is its depth.

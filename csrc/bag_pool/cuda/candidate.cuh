@@ -10,7 +10,7 @@
 
 namespace ordinal_ext::cuda {
 
-// While a strand is under way, `index` is a slot: it counts the rows of that strand's granules, and
+// While a split is under way, `index` is a slot: it counts the rows of that split's subtiles, and
 // an int could hold it. It is as wide as the value, so that a stored candidate has no padding. A
 // winner's index counts the windows of its bag.
 template <class Real, class Index = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>>

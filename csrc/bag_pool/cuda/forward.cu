@@ -3,17 +3,21 @@
 
 namespace ordinal_ext::cuda {
 
-void run_bag_pool(const bag_pool::ForwardParams& params, const Context& context) {
-  check_depth(params);
-  if (params.bags.count == 0 || params.filters == 0) {
-    if (params.table) write_bag_table(params, params.table, context);
-  } else if (params.top > 1) {
-    run_top_k(params, context);
-  } else if (params.filters <= kMostOfFewFilters) {
-    run_max_of_few_filters(params, context);
+void pool(const ForwardProblem& problem, const Preparation& prepare, const Context& context) {
+  check_depth(problem);
+  if (problem.bags.count == 0 || problem.filters == 0) {
+    prepare({context.allocate<Extent>(count_block_sums(problem.bags.count))});
+  } else if (problem.top > 1) {
+    run_top_k(problem, prepare, context);
+  } else if (problem.filters <= kMostOfFewFilters) {
+    run_max_of_few_filters(problem, prepare, context);
   } else {
-    run_variant<ManyFilters, Max>(params, context);
+    run_variant<ManyFilters, LargeWarpTiles, Max>(problem, prepare, context);
   }
+}
+
+void run_bag_pool(const bag_pool::ForwardParams& params, const Context& context) {
+  pool(forward_problem(params), prepare_given_bags(params, context), context);
 }
 
 }  // namespace ordinal_ext::cuda

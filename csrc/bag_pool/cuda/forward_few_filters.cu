@@ -2,8 +2,9 @@
 
 namespace ordinal_ext::cuda {
 
-void run_max_of_few_filters(const bag_pool::ForwardParams& params, const Context& context) {
-  run_variant<FewFilters, Max>(params, context);
+void run_max_of_few_filters(const ForwardProblem& problem, const Preparation& prepare,
+                            const Context& context) {
+  run_variant<FewFilters, FewFilters, Max>(problem, prepare, context);
 }
 
 }  // namespace ordinal_ext::cuda

@@ -2,8 +2,8 @@
 
 namespace ordinal_ext::cuda {
 
-void run_top_k(const bag_pool::ForwardParams& params, const Context& context) {
-  run_variant<ManyFilters, TopK>(params, context);
+void run_top_k(const ForwardProblem& problem, const Preparation& prepare, const Context& context) {
+  run_variant<ManyFilters, ManyFilters, TopK>(problem, prepare, context);
 }
 
 }  // namespace ordinal_ext::cuda

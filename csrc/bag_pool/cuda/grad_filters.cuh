@@ -10,7 +10,7 @@ namespace ordinal_ext::cuda {
 
 // Here `filter` counts the filters of all groups.
 template <class T>
-struct FilterGradientPlan : BackwardParams {
+struct FilterGradientPlan : BackwardProblem {
   using Real = RealOf<T>;
 
   int columns;  // of the weight's gradient; the bias's follows it, as one more
@@ -66,14 +66,15 @@ __device__ __forceinline__ void look_up_winners(const FilterGradientPlan<T>& pla
   if (own < end && filter < plan.filters) {
     const int64_t bag = group * plan.group_bags + own / plan.top;
     const int64_t winner = (bag * plan.filters + filter) * plan.top + own % plan.top;
-    const WinningWindow window(plan, bag, winner);
+    const BagRows rows(plan.bags, bag);
+    const WinningWindow window(plan, rows, winner);
     gradient = winner_gradient<T>(plan, winner);
     if (!window.exists) gradient = 0;
     if (gradient != 0 && window.first_tap < window.end_tap) {
-      position = window.first_row + window.row;
-      taps = {kTapsFollowOrder ? bag * plan.bags.bag_stride
-                               : row_offset(plan.bags, bag, window.first_row, window.row),
-              window.first_tap, window.end_tap};
+      position = rows.first + window.row;
+      taps = {origin_of(plan.bags, plan.storage, bag, rows.first), window.first_tap,
+              window.end_tap};
+      if (!kTapsFollowOrder) taps.offset += row_offset(plan.bags, rows.first, window.row);
     }
   }
   batch.windows[row][column] = taps;
@@ -83,7 +84,7 @@ __device__ __forceinline__ void look_up_winners(const FilterGradientPlan<T>& pla
 
 // A warp owns one span of one filter. A block's filters meet the same bags together, so they share
 // those bags' rows in the cache.
-template <class T, class Traits, bool kTapsFollowOrder>
+template <class T, class Stored, class Traits, bool kTapsFollowOrder>
 __global__ void __launch_bounds__(kBlockThreads, kTapsFollowOrder ? 2 : Traits::kResidentBlocks)
     sum_winners(const FilterGradientPlan<T> plan) {
   using Real = RealOf<T>;
@@ -102,18 +103,18 @@ __global__ void __launch_bounds__(kBlockThreads, kTapsFollowOrder ? 2 : Traits::
   const int slice = digit(plan.slices), group = place;
 
   int taps[kPerLane];
-  const T* elements[kPerLane];
+  const Stored* elements[kPerLane];
 #pragma unroll
   for (int i = 0; i < kPerLane; ++i) {
     const WindowElement element(plan, first_column + i * kWarpSize);
     taps[i] = plan.grad_weight ? element.tap : -1;
     const int64_t offset = element.feature * bags.feature_stride +
                            (kTapsFollowOrder ? 0 : element.tap * bags.row_stride);
-    elements[i] = computed_once(static_cast<const T*>(bags.x) + offset);
+    elements[i] = computed_once(static_cast<const Stored*>(bags.x) + offset);
   }
   const auto read = [&](int row, int i) {
     const auto window = batch.windows[row][warp()];
-    if (taps[i] < window.first_tap || taps[i] >= window.end_tap) return T{};
+    if (taps[i] < window.first_tap || taps[i] >= window.end_tap) return Stored{};
     if (!kTapsFollowOrder) return elements[i][window.offset];
     const int64_t stored = ordered_row(bags, batch.positions[row][warp()] + taps[i]);
     return elements[i][window.offset + stored * bags.row_stride];
@@ -126,7 +127,7 @@ __global__ void __launch_bounds__(kBlockThreads, kTapsFollowOrder ? 2 : Traits::
     __syncthreads();
     const int rows = static_cast<int>(min(end - begin, int64_t{Batch::kWinners}));
     for (int row = 0; row < rows; row += kInFlight) {
-      T x[kInFlight][kPerLane];
+      Stored x[kInFlight][kPerLane];
 #pragma unroll
       for (int j = 0; j < kInFlight; ++j) {
 #pragma unroll
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(kBlockThreads, kTapsFollowOrder ? 2 : Traits::
         const Real gradient = batch.gradients[row + j][warp()];
         bias_sum += gradient;
 #pragma unroll
-        for (int i = 0; i < kPerLane; ++i) sums[i] = fma(gradient, widen(x[j][i]), sums[i]);
+        for (int i = 0; i < kPerLane; ++i) sums[i] = fma(gradient, widen_as<T>(x[j][i]), sums[i]);
       }
     }
     __syncthreads();
@@ -165,33 +166,38 @@ __global__ void __launch_bounds__(kBlockThreads) sum_slices(const FilterGradient
 }
 
 template <class T, class Traits>
-void run_filter_gradients(const BackwardParams& params, const Context& context) {
+auto choose_sum_winners(const BackwardProblem& problem) {
+  if (problem.bags.order && problem.window > 1) return sum_winners<T, T, Traits, true>;
+  return sum_winners<T, T, Traits, false>;
+}
+
+template <class T, class Traits>
+void run_filter_gradients(const BackwardProblem& problem, const Context& context) {
   using Batch = WinnerBatch<RealOf<T>>;
-  const int64_t columns = params.grad_weight ? params.depth() : 0;
+  const int64_t columns = problem.grad_weight ? problem.depth() : 0;
   const int64_t spans = std::max<int64_t>(1, ceil_div(columns, Traits::kSpan));
-  const int64_t group_blocks = ceil_div(params.filters, kBlockWarps);
-  const int64_t slice_blocks = params.groups * group_blocks * spans;
+  const int64_t group_blocks = ceil_div(problem.filters, kBlockWarps);
+  const int64_t slice_blocks = problem.groups * group_blocks * spans;
   // The winners are sliced only as far as it takes to fill the device.
   const int64_t batches =
-      std::max<int64_t>(1, ceil_div(params.bags_per_group() * params.top, Batch::kWinners));
+      std::max<int64_t>(1, ceil_div(problem.bags_per_group() * problem.top, Batch::kWinners));
   const int64_t wanted_slices =
       ceil_div(Traits::kBlocksPerMultiprocessor * context.multiprocessors(), slice_blocks);
   const int64_t slice_batches = ceil_div(batches, wanted_slices);
   const int64_t slices = ceil_div(batches, slice_batches);
-  const int64_t elements = params.groups * params.filters * (columns + 1);
+  const int64_t elements = problem.groups * problem.filters * (columns + 1);
 
   const FilterGradientPlan<T> plan{
-      params,
+      problem,
       static_cast<int>(columns),
       static_cast<unsigned>(spans),
       static_cast<unsigned>(group_blocks),
       static_cast<int>(slices),
-      params.bags_per_group(),
+      problem.bags_per_group(),
       slice_batches * Batch::kWinners,
       slices > 1 ? context.allocate<RealOf<T>>(slices * elements) : nullptr};
-  const bool taps_follow_order = params.bags.order && params.window > 1;
-  launch(context, taps_follow_order ? sum_winners<T, Traits, true> : sum_winners<T, Traits, false>,
-         {slices * slice_blocks, sizeof(Batch)}, plan);
+  launch(context, choose_sum_winners<T, Traits>(problem), {slices * slice_blocks, sizeof(Batch)},
+         plan);
   if (slices > 1) launch(context, sum_slices<T>, {striding_blocks(context, elements)}, plan);
 }
 

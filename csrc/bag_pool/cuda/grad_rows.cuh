@@ -1,161 +1,224 @@
-// The gradient of x, as a gather, so that each element is written once and its sum has one order.
-// A block owns a tile of rows. It sifts the winners of their bags once, for those that cover a row
-// of the tile, and each row then adds up the weights of its own. It needs no workspace.
+// The gradient of x, as a segmented sum of the terms, sorted by row. Each warp takes one slice of
+// them, so a popular row is shared out among many. Every sum has one order, and one writer.
+//
+// A row whose terms go on into later slices is written by the slice in which they start. A launch
+// before that sums each slice's carry: its terms of a row that started earlier.
 #pragma once
 
 #include <cmath>
 
-#include "bag_pool/cuda/winners.cuh"
+#include "bag_pool/cuda/sort_terms.cuh"
 #include "common/cuda/search.cuh"
 
 namespace ordinal_ext::cuda {
 
-template <class T, class Traits>
-class RowGradientBlock {
+template <class Real>
+struct RowGradientPlan : BackwardProblem {
+  TermList terms;
+  int64_t slices;
+  unsigned spans;
+  Real* carries;  // [slices, features], or null if each bag lies in one slice
+};
+
+// One warp's span of features of one slice: its carry if kCarry, and else all its other terms.
+template <class T, class Traits, bool kCarry>
+class SliceSum {
  public:
   using Real = RealOf<T>;
 
-  // A winner that covers the rows [begin, end) of the tile. Row r takes the tap at `offset + r`.
-  using TileRow = std::conditional_t<sizeof(Real) == 4, int16_t, int32_t>;  // leaves no padding
-  struct alignas(sizeof(Real) == 4 ? 16 : 8) Hit {
-    int64_t offset;
+  struct alignas(sizeof(Real) == 4 ? 16 : 8) Addend {
+    int64_t weights;  // the offset of the first
     Real gradient;
-    TileRow begin, end;
+    std::conditional_t<sizeof(Real) == 4, int32_t, int64_t> ends_row;  // leaves no padding
   };
 
-  // A list for each warp, in the order of the winners.
   struct Memory {
-    Hit hits[kBlockWarps][Traits::kWarpWinners];
-    int counts[kBlockWarps];
+    Addend addends[kBlockWarps][kSliceTerms];
+    int64_t rows[kBlockWarps][kSliceTerms];  // of the gradient
   };
 
-  __device__ __forceinline__ RowGradientBlock(const BackwardParams& params, unsigned spans)
-      : params_(params),
-        memory_(shared_memory<Memory>()),
-        first_row_(int64_t{blockIdx.x / spans} * Traits::kTileRows),
-        first_feature_(blockIdx.x % spans * Traits::kSpan + lane()) {}
+  __device__ __forceinline__ explicit SliceSum(const RowGradientPlan<Real>& plan)
+      : plan_(plan),
+        addends_(shared_memory<Memory>().addends[warp()]),
+        rows_(shared_memory<Memory>().rows[warp()]),
+        slice_(int64_t{blockIdx.x / plan.spans} * kBlockWarps + warp()),
+        first_feature_(blockIdx.x % plan.spans * Traits::kSpan + lane()) {}
 
   __device__ __forceinline__ void run() {
-    const Bags& bags = params_.bags;
-    const int64_t first_bag = partition_point(0, bags.count, [&](int64_t bag) {
-      return first_row_of(bags, bag) <= first_row_ - at_most(length_of(bags, bag), bags.rows);
-    });
-    const int64_t end_bag = nearby_partition_point(first_bag, bags.count, [&](int64_t bag) {
-      return first_row_of(bags, bag) < first_row_ + Traits::kTileRows;
-    });
-    const int64_t end = end_bag * bag_winners();
-    for (int64_t begin = first_bag * bag_winners(); begin < end;
-         begin += kBlockWarps * Traits::kWarpWinners) {
-      sift(begin + warp() * Traits::kWarpWinners, end);
-      __syncthreads();
-#pragma unroll 1
-      for (int list = 0; list < kBlockWarps; ++list) add(memory_.hits[list], memory_.counts[list]);
-      __syncthreads();
+    const int count = slice_ < plan_.slices ? look_up_addends() : 0;
+    __syncthreads();
+    if (count == 0) return;
+    add(count);
+    if (kCarry) {
+      for_own_features([&](int feature, Real sum) { carry_of(slice_)[feature] = sum; });
+    } else if (!addends_[count - 1].ends_row) {
+      add_later_carries();
+      write_row(rows_[count - 1]);
     }
-    write();
   }
 
  private:
   static constexpr int kPerLane = Traits::kPerLane;
-  static constexpr int kWarpRows = Traits::kWarpRows;
+  static constexpr int kInFlight = Traits::kLoadsInFlight;
 
-  __device__ __forceinline__ int64_t bag_winners() const { return params_.filters * params_.top; }
-
-  // Interleaved, so that the warps share the work of a short bag.
-  __device__ __forceinline__ static int tile_row(int i) { return i * kBlockWarps + warp(); }
-
-  __device__ __forceinline__ Hit look_up(int64_t winner) const {
-    const int64_t bag = winner / bag_winners();
-    const WinningWindow window(params_, bag, winner);
-    const int64_t row = window.first_row + window.row - first_row_;
-    const int64_t begin = max(row + window.first_tap, int64_t{0});
-    const int64_t end = min(row + window.end_tap, int64_t{Traits::kTileRows});
-    if (begin >= end) return {};
-    const int64_t filter = bag / params_.bags_per_group() * params_.filters +
-                           (winner - bag * bag_winners()) / params_.top;
-    return {filter * params_.depth() - row, winner_gradient<T>(params_, winner),
-            static_cast<TileRow>(begin), static_cast<TileRow>(end)};
+  __device__ __forceinline__ Real* carry_of(int64_t slice) const {
+    return plan_.carries + slice * plan_.bags.features;
   }
 
-  __device__ __forceinline__ void sift(int64_t begin, int64_t end) const {
+  // Whether the sorted term at `position` has this key, and may share a sum with the one before.
+  __device__ __forceinline__ bool goes_on(uint64_t key, int64_t position) const {
+    if (position >= plan_.terms.size || (!plan_.carries && position % kSliceTerms == 0)) {
+      return false;
+    }
+    return plan_.terms.keys[position] == key;
+  }
+
+  // Lists the terms that this warp must add, and returns how many there are.
+  __device__ __forceinline__ int look_up_addends() const {
+    const TermList& terms = plan_.terms;
+    const int64_t begin = slice_ * kSliceTerms;
+    const uint64_t none = TermList::key_of_none(0);
+    const uint64_t carried = plan_.carries && begin > 0 ? terms.keys[begin - 1] : none;
     int count = 0;
 #pragma unroll 1
-    for (int i = 0; i < Traits::kWarpWinners && begin + i < end; i += kWarpSize) {
-      const Hit hit = begin + i + lane() < end ? look_up(begin + i + lane()) : Hit{};
-      const unsigned hits = __ballot_sync(kAllLanes, hit.gradient != 0);
-      const int place = count + __popc(hits & ((1u << lane()) - 1));
-      if (hit.gradient != 0) memory_.hits[warp()][place] = hit;
-      count += __popc(hits);
+    for (int i = lane(); i < kSliceTerms; i += kWarpSize) {
+      const uint64_t key = begin + i < terms.size ? terms.keys[begin + i] : none;
+      const bool is_own = TermList::has_row(key) && (key == carried) == kCarry;
+      const unsigned own_lanes = __ballot_sync(kAllLanes, is_own);
+      if (is_own) look_up(begin + i, key, count + __popc(own_lanes & ((1u << lane()) - 1)));
+      count += __popc(own_lanes);
     }
-    if (lane() == 0) memory_.counts[warp()] = count;
+    return count;
   }
 
-  __device__ __forceinline__ void add(const Hit* list, int count) {
-    // Lanes past the last feature repeat it: a branch would make each load wait for the last.
-    int features[kPerLane];
+  __device__ __forceinline__ void look_up(int64_t position, uint64_t key, int place) const {
+    const Bags& bags = plan_.bags;
+    const Term term(plan_, plan_.terms, plan_.terms.places[position]);
+    const int64_t filter = term.bag / plan_.bags_per_group() * plan_.filters + term.filter;
+    addends_[place] = {filter * plan_.depth() + term.tap, winner_gradient<T>(plan_, term.winner),
+                       !kCarry && !goes_on(key, position + 1)};
+    if (kCarry) return;
+    const int64_t row = TermList::row_of(key);
+    // A packed x has all `rows` rows in one permutation.
+    rows_[place] = bags.order ? row / bags.rows * bags.rows + ordered_row(bags, row) : row;
+  }
+
+  // Lanes past the last feature repeat it: a branch would make each load wait for the last.
+  __device__ __forceinline__ int feature_to_load(int i) const {
+    return min(first_feature_ + i * kWarpSize, static_cast<int>(plan_.bags.features) - 1);
+  }
+
+  __device__ __forceinline__ void add(int count) {
+    const T* columns[kPerLane];
 #pragma unroll
-    for (int j = 0; j < kPerLane; ++j) {
-      const int last = static_cast<int>(params_.bags.features) - 1;
-      features[j] = min(first_feature_ + j * kWarpSize, last) * static_cast<int>(params_.window);
+    for (int i = 0; i < kPerLane; ++i) {
+      const int64_t column = feature_to_load(i) * plan_.window;
+      columns[i] = computed_once(static_cast<const T*>(plan_.weight) + column);
     }
 #pragma unroll 1
-    for (int first = 0; first < count; first += kWarpSize) {
-      const Hit& own = list[min(first + lane(), count - 1)];
-      const int begin = own.begin, end = first + lane() < count ? own.end : 0;
+    for (int first = 0; first < count; first += kInFlight) {
+      Addend addends[kInFlight];
+      T weights[kInFlight][kPerLane];
 #pragma unroll
-      for (int i = 0; i < kWarpRows; ++i) {
-        const int row = tile_row(i);
-        for (unsigned hits = __ballot_sync(kAllLanes, begin <= row && row < end); hits;
-             hits &= hits - 1) {
-          const Hit hit = list[first + __ffs(hits) - 1];
-          const T* weights = static_cast<const T*>(params_.weight) + (hit.offset + row);
+      for (int j = 0; j < kInFlight; ++j) {
+        addends[j] = addends_[min(first + j, count - 1)];
 #pragma unroll
-          for (int j = 0; j < kPerLane; ++j) {
-            sums_[i][j] = fma(hit.gradient, widen(weights[features[j]]), sums_[i][j]);
-          }
+        for (int i = 0; i < kPerLane; ++i) weights[j][i] = columns[i][addends[j].weights];
+      }
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j) {
+        const bool exists = first + j < count;
+#pragma unroll
+        for (int i = 0; i < kPerLane; ++i) {
+          sums_[i] = exists ? fma(addends[j].gradient, widen(weights[j][i]), sums_[i]) : sums_[i];
         }
+        if (!kCarry && exists && addends[j].ends_row) write_row(rows_[first + j]);
       }
     }
   }
 
-  __device__ __forceinline__ void write() const {
-    const Bags& bags = params_.bags;
+  __device__ __forceinline__ void add_later_carries() {
+    const uint64_t key = plan_.terms.keys[(slice_ + 1) * kSliceTerms];
+    const int64_t end = nearby_partition_point(
+        slice_ + 2, plan_.slices, [&](int64_t slice) { return goes_on(key, slice * kSliceTerms); });
+#pragma unroll kInFlight
+    for (int64_t slice = slice_ + 1; slice < end; ++slice) {
 #pragma unroll
-    for (int i = 0; i < kWarpRows; ++i) {
-      int64_t row = first_row_ + tile_row(i);
-      if (row >= bags.total_rows()) return;
-      // A packed x has all `rows` rows in one permutation.
-      if (bags.order) row = row / bags.rows * bags.rows + ordered_row(bags, row);
-#pragma unroll
-      for (int j = 0; j < kPerLane; ++j) {
-        const int feature = first_feature_ + j * kWarpSize;
-        if (feature >= bags.features) break;
-        store<T>(params_.grad_x, row * bags.features + feature, sums_[i][j]);
-      }
+      for (int i = 0; i < kPerLane; ++i) sums_[i] += carry_of(slice)[feature_to_load(i)];
     }
   }
 
-  const BackwardParams& params_;
-  Memory& memory_;
-  const int64_t first_row_;
+  template <class Visit>
+  __device__ __forceinline__ void for_own_features(const Visit& visit) const {
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      const int feature = first_feature_ + i * kWarpSize;
+      if (feature < plan_.bags.features) visit(feature, sums_[i]);
+    }
+  }
+
+  // And starts the next row's sums.
+  __device__ __forceinline__ void write_row(int64_t row) {
+    const int64_t first = row * plan_.bags.features;
+    for_own_features([&](int feature, Real sum) {
+      store_as(plan_.storage.dtype, plan_.grad_x, first + feature, sum);
+    });
+#pragma unroll
+    for (Real& sum : sums_) sum = 0;
+  }
+
+  const RowGradientPlan<Real>& plan_;
+  Addend* const addends_;
+  int64_t* const rows_;
+  const int64_t slice_;
   const int first_feature_;
-  Real sums_[kWarpRows][kPerLane] = {};
+  Real sums_[kPerLane] = {};
 };
 
 template <class T, class Traits>
-__global__ void __launch_bounds__(kBlockThreads, Traits::kResidentBlocks)
-    gather_rows(const BackwardParams params, unsigned spans) {
-  RowGradientBlock<T, Traits>(params, spans).run();
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks(Traits::kResidentBlocks))
+    sum_carries(const RowGradientPlan<RealOf<T>> plan) {
+  SliceSum<T, Traits, true>(plan).run();
 }
 
 template <class T, class Traits>
-void run_row_gradients(const BackwardParams& params, const Context& context) {
-  const int64_t spans = ceil_div(params.bags.features, Traits::kSpan);
-  const int64_t blocks = ceil_div(params.bags.total_rows(), Traits::kTileRows) * spans;
-  if (blocks == 0) return;
-  launch(context, gather_rows<T, Traits>,
-         {blocks, sizeof(typename RowGradientBlock<T, Traits>::Memory)}, params,
-         static_cast<unsigned>(spans));
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks(Traits::kResidentBlocks))
+    sum_rows(const RowGradientPlan<RealOf<T>> plan) {
+  SliceSum<T, Traits, false>(plan).run();
+}
+
+template <class T, class Traits>
+void sum_terms(const BackwardProblem& problem, const TermList& terms, const Context& context) {
+  const int64_t slices = ceil_div(terms.size, kSliceTerms);
+  const int64_t spans = ceil_div(problem.bags.features, Traits::kSpan);
+  const bool carries = slices > 1 && (problem.bags_overlap || terms.bag_places > kSliceTerms);
+  const RowGradientPlan<RealOf<T>> plan{
+      problem, terms, slices, static_cast<unsigned>(spans),
+      carries ? context.allocate<RealOf<T>>(slices * problem.bags.features) : nullptr};
+  const Grid grid{ceil_div(slices, kBlockWarps) * spans,
+                  sizeof(typename SliceSum<T, Traits, false>::Memory)};
+  if (carries) launch(context, sum_carries<T, Traits>, grid, plan);
+  launch(context, sum_rows<T, Traits>, grid, plan);
+}
+
+template <class T, class Traits>
+void run_row_gradients(const BackwardProblem& problem, const Context& context) {
+  const Bags& bags = problem.bags;
+  const int64_t elements = bags.total_rows() * bags.features;
+  if (elements == 0) return;
+  context.fill_with_zeros(problem.grad_x, elements * bytes_of(problem.storage.dtype));
+  if (problem.filters == 0) return;
+
+  // Bags that share no rows go a few at a time, which bounds the workspace.
+  const int64_t pass_terms = int64_t{context.multiprocessors()} << 14;
+  const int64_t pass_bags =
+      problem.bags_overlap ? bags.count : ceil_div(pass_terms, count_bag_places(problem));
+  ReusedWorkspace workspace(context);
+  for (int64_t first = 0; first < bags.count; first += pass_bags) {
+    const Context pass = workspace.next_pass();
+    const int64_t count = std::min(pass_bags, bags.count - first);
+    sum_terms<T, Traits>(problem, sort_terms(problem, first, count, pass), pass);
+  }
 }
 
 }  // namespace ordinal_ext::cuda

@@ -1,63 +1,78 @@
-#include "bag_pool/cuda.h"
+// Finds the op's own bags, and checks their offsets and lengths. This mirrors bag_pool/bags.cpp.
 #include "bag_pool/cuda/prepare.cuh"
 #include "bag_pool/cuda/tabulate.cuh"
 #include "common/check.h"
-#include "common/cuda/numeric.cuh"
 
 namespace ordinal_ext::cuda {
 namespace {
 
-// Lays out one step of one tile of filters as the product wants it, filled up with zeros.
-template <class T>
-__device__ __forceinline__ void pack_filters(const Problem& problem, const Prepared& prepared,
-                                             unsigned slab) {
-  constexpr int kDepth = kStepDepth<T>;
-  const unsigned tile = slab / prepared.steps;
-  const int64_t group_begin = tile / prepared.filter_tiles * problem.filters;
-  const int64_t first_filter = int64_t{tile % prepared.filter_tiles} * prepared.tile_filters;
-  const int depth = threadIdx.x % kDepth;
-  const WindowElement element(problem, slab % prepared.steps * kDepth + depth);
-  const T* __restrict__ weight = static_cast<const T*>(problem.weight);
-  T* __restrict__ packed = reinterpret_cast<T*>(prepared.packed_filters) +
-                           int64_t{slab} * prepared.tile_filters * kDepth + depth % kChunkDepth<T>;
-#pragma unroll 4
-  for (int row = threadIdx.x / kDepth; row < prepared.tile_filters; row += kBlockThreads / kDepth) {
-    const int64_t filter = first_filter + row;
-    const bool exists = filter < problem.filters && element.tap < problem.window;
-    T value = exists ? weight[element.in_weight(problem, group_begin + filter)] : T{};
-    if constexpr (std::is_same_v<T, float>) {
-      if (prepared.tf32 && has_tensor_cores()) value = __uint_as_float(round_to_tf32(value));
+__device__ __forceinline__ void check_ends(const Bags& bags, int64_t sum_of_lengths) {
+  if (bags.layout == Layout::Lengths && sum_of_lengths != bags.rows) {
+    reject("lengths must sum to the %lld rows of x, but they sum to %lld\n", bags.rows,
+           sum_of_lengths);
+  }
+  if (!bags.offsets.data) return;
+  const int64_t first = bags.offsets[0], last = bags.offsets[bags.count];
+  const bool covers = bags.layout == Layout::Offsets;
+  if (covers ? first != 0 : first < 0) {
+    reject("offsets must start at 0, but offsets[0] is %lld\n", first);
+  }
+  if (covers ? last != bags.rows : last > bags.rows) {
+    reject("offsets must end at the %lld rows of x, but offsets[%lld] is %lld\n", bags.rows,
+           bags.count, last);
+  }
+}
+
+__device__ __forceinline__ int64_t checked_length(const Bags& bags, int64_t bag) {
+  int64_t room = bags.rows;
+  if (bags.offsets.data) {
+    const int64_t begin = bags.offsets[bag], end = bags.offsets[bag + 1];
+    if (begin > end) {
+      reject("offsets must not decrease, but offsets[%lld] is %lld and offsets[%lld] is %lld\n",
+             bag, begin, bag + 1, end);
     }
-    packed[swizzled(row, depth / kChunkDepth<T>) * kChunkDepth<T>] = value;
+    // Offsets that rise but leave x are rejected by `check_ends`, and must not overflow first.
+    room = begin < 0 || end > bags.rows ? bags.rows : end - begin;
   }
+  const int64_t length = bags.lengths.data ? bags.lengths[bag] : room;
+  if (length < 0 || length > room) {
+    reject(
+        "lengths[%lld] is %lld, but must be in the range 0..%lld, the rows that x has for that "
+        "bag\n",
+        bag, length, room);
+  }
+  return length;
 }
 
-__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
-    sum_bags(const Problem problem, Extent* sums) {
-  int64_t lengths[kBagsPerThread];
-  const Extent sum = sum_block(shared_memory<BagScan>(), measure(problem, lengths));
-  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
-}
+struct GivenBags {
+  static constexpr int kBagsPerThread = 8;
 
-__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
-    tabulate_and_pack(const Problem problem, const Prepared prepared, unsigned table_blocks) {
-  if (blockIdx.x < table_blocks) return tabulate_bags(problem, prepared, table_blocks);
-  const unsigned slab = blockIdx.x - table_blocks;
-  switch (problem.dtype) {
-    case DType::Float32:
-      return pack_filters<float>(problem, prepared, slab);
-    case DType::Float64:
-      return pack_filters<double>(problem, prepared, slab);
-    default:
-      return pack_filters<uint16_t>(problem, prepared, slab);
+  struct Entry {
+    int64_t length;
+  };
+
+  __device__ __forceinline__ Entry locate(int64_t bag) const { return {checked_length(bags, bag)}; }
+
+  __device__ __forceinline__ void write(int64_t bag, Entry entry, int64_t rows_before) const {
+    if (!table) return;
+    table[bag] = bags.layout == Layout::Padded    ? bag * bags.rows
+                 : bags.layout == Layout::Lengths ? rows_before
+                                                  : bags.offsets[bag];
+    table[bags.count + 1 + bag] = entry.length;
   }
-}
+
+  __device__ __forceinline__ void finish(int64_t rows) const {
+    check_ends(bags, rows);
+    if (!table) return;
+    table[bags.count] = bags.total_rows();
+    table[2 * bags.count + 1] = 0;
+  }
+
+  Bags bags;
+  int64_t* table;
+};
 
 }  // namespace
-
-int64_t count_block_sums(const Bags& bags) {
-  return std::max<int64_t>(0, ceil_div(bags.count, kBagsPerBlock) - 1);
-}
 
 void check_depth(const Problem& problem) {
   OX_CHECK(std::max(problem.window, problem.depth()) <= WindowElement::kMaxDepth,
@@ -65,19 +80,16 @@ void check_depth(const Problem& problem) {
            " features, but on CUDA a filter has at most ", WindowElement::kMaxDepth, " elements");
 }
 
-void prepare(const Problem& problem, const Prepared& prepared, const Context& context) {
-  const int64_t sums = count_block_sums(problem.bags);
-  if (sums > 0) launch(context, sum_bags, {sums, sizeof(BagScan)}, problem, prepared.block_sums);
-  const int64_t slabs = problem.groups * prepared.filter_tiles * prepared.steps;
-  launch(context, tabulate_and_pack, {sums + 1 + slabs, sizeof(BagScan)}, problem, prepared,
-         static_cast<unsigned>(sums + 1));
+Preparation prepare_given_bags(const bag_pool::ForwardParams& params, const Context& context) {
+  return [&params, &context](const Prepared& prepared) {
+    prepare(params, GivenBags{params.bags, params.table}, prepared, context);
+  };
 }
 
-void write_bag_table(const Problem& problem, int64_t* table, const Context& context) {
-  Prepared prepared{};
-  prepared.table = table;
-  prepared.block_sums = context.allocate<Extent>(count_block_sums(problem.bags));
-  prepare(problem, prepared, context);
+ForwardProblem forward_problem(const bag_pool::ForwardParams& params) {
+  ForwardProblem problem{params, {params.dtype}, params.bags.total_rows()};
+  if (params.table) problem.bags.use_table(params.table);
+  return problem;
 }
 
 }  // namespace ordinal_ext::cuda

@@ -1,8 +1,12 @@
 // What a warp keeps of a panel's responses: the policies of `multiply_and_pool`. Each has
 //
-//   add(panel, begin, end, slot, windows_left)  takes the granules [begin, end), all of one piece.
-//       `slot` is that of the panel's first window, and `windows_left` counts from granule `begin`.
-//   finish(emit)  ends the piece: calls `emit(rank, candidate)` for the lane's own filter.
+//   use(scratch)  comes before the other calls, and again after each product, so that no register
+//       holds the scratch meanwhile.
+//   start()  comes once.
+//   add(panel, begin, end, slot, windows_left, wants_slots)  takes the subtiles [begin, end), all
+//       of one part of a bag. `slot` is that of the panel's first window, and `windows_left` counts
+//       from subtile `begin`. Without `wants_slots`, only the winners' values need be right.
+//   finish(emit)  ends the part: calls `emit(rank, candidate)` for the lane's own filter.
 //
 // The whole warp makes each call. A lane's own filter is `panel_filter(quad_lane())`.
 #pragma once
@@ -31,27 +35,30 @@ struct Scratch {
   __device__ __forceinline__ Candidate<Real>& operator[](int i) const { return first[i * stride]; }
 };
 
-// Each thread keeps the running maximum of its own windows. A quad compares notes once a piece.
+// Each thread keeps the running maximum of its own windows. A quad compares notes once a part.
 template <class Real>
 class Max {
  public:
   static constexpr bool kNeedsScratch = false;
+  static constexpr bool kTakesOtherTypes = true;  // of rows: see `RowStorage`
 
-  __device__ __forceinline__ void start(const Scratch<Real>&) { reset(); }
+  __device__ __forceinline__ void use(const Scratch<Real>&) {}
+  __device__ __forceinline__ void start() { reset(); }
 
   // A repeated window ties with its original, and loses.
-  template <int kGranules>
-  __device__ __forceinline__ void add(Panel<Real, kGranules>& panel, int begin, int end, int slot,
-                                      int /*windows_left*/) {
+  template <int kSubtiles>
+  __device__ __forceinline__ void add(Panel<Real, kSubtiles>& panel, int begin, int end, int slot,
+                                      int /*windows_left*/, bool wants_slots) {
+    if (!wants_slots) return add_values(panel, begin, end);
 #pragma unroll
-    for (int granule = 0; granule < kGranules; ++granule) {
-      if (granule < begin || granule >= end) continue;
+    for (int subtile = 0; subtile < kSubtiles; ++subtile) {
+      if (subtile < begin || subtile >= end) continue;
 #pragma unroll
       for (int i = 0; i < kLaneWindows; ++i) {
-        const int own_slot = slot + granule * kGranuleWindows + granule_window(quad_lane(), i);
+        const int own_slot = slot + subtile * kSubtileWindows + subtile_window(quad_lane(), i);
 #pragma unroll
         for (int f = 0; f < kQuadFilters; ++f) {
-          const Real response = panel.at(granule, f, i);
+          const Real response = panel.at(subtile, f, i);
           const bool displaced = bag_pool::displaces(response, values_[f]);
           values_[f] = displaced ? response : values_[f];
           slots_[f] = displaced ? own_slot : slots_[f];
@@ -70,6 +77,20 @@ class Max {
   }
 
  private:
+  // One instruction for each response, where `add` has four.
+  template <int kSubtiles>
+  __device__ __forceinline__ void add_values(Panel<Real, kSubtiles>& panel, int begin, int end) {
+#pragma unroll
+    for (int subtile = 0; subtile < kSubtiles; ++subtile) {
+      if (subtile < begin || subtile >= end) continue;
+#pragma unroll
+      for (int i = 0; i < kLaneWindows * kQuadFilters; ++i) {
+        const int f = i % kQuadFilters;
+        values_[f] = max_or_nan(values_[f], panel.at(subtile, f, i / kQuadFilters));
+      }
+    }
+  }
+
   // Slot 0 survives only a run of -infinity, whose first window wins.
   __device__ __forceinline__ void reset() {
 #pragma unroll
@@ -91,33 +112,35 @@ template <class Real>
 class TopK {
  public:
   static constexpr bool kNeedsScratch = true;
+  static constexpr bool kTakesOtherTypes = false;
 
-  __device__ __forceinline__ void start(const Scratch<Real>& scratch) {
-    heap_ = scratch;
+  __device__ __forceinline__ void use(const Scratch<Real>& scratch) { heap_ = scratch; }
+
+  __device__ __forceinline__ void start() {
 #pragma unroll 1
     for (int i = 0; i < heap_.size; ++i) heap_[i] = Candidate<Real>::none();
     worst_ = Candidate<Real>::none();
   }
 
-  template <int kGranules>
-  __device__ __forceinline__ void add(Panel<Real, kGranules>& panel, int begin, int end, int slot,
-                                      int windows_left) {
+  template <int kSubtiles>
+  __device__ __forceinline__ void add(Panel<Real, kSubtiles>& panel, int begin, int end, int slot,
+                                      int windows_left, bool /*wants_slots*/) {
 #pragma unroll 1
-    for (int granule = begin; granule < end; ++granule, windows_left -= kGranuleWindows) {
+    for (int subtile = begin; subtile < end; ++subtile, windows_left -= kSubtileWindows) {
       Real responses[kQuadFilters * kLaneWindows] = {};
 #pragma unroll
-      for (int g = 0; g < kGranules; ++g) {
-        if (g != granule) continue;
+      for (int g = 0; g < kSubtiles; ++g) {
+        if (g != subtile) continue;
 #pragma unroll
-        for (int i = 0; i < kGranuleWindows; ++i) responses[i] = panel.at(g, i / 2, i % 2);
+        for (int i = 0; i < kSubtileWindows; ++i) responses[i] = panel.at(g, i / 2, i % 2);
       }
 #pragma unroll 1
-      for (int turn = 0; turn < kGranuleWindows; ++turn) {
+      for (int turn = 0; turn < kSubtileWindows; ++turn) {
         // In each turn, two lanes swap one response for each other's filter.
         const int bits = turn / kLaneWindows, i = turn % kLaneWindows;
-        const int window = granule_window(quad_lane() ^ bits, i);
+        const int window = subtile_window(quad_lane() ^ bits, i);
         const Candidate<Real> response{__shfl_xor_sync(kAllLanes, pick(responses, window), bits),
-                                       slot + granule * kGranuleWindows + window};
+                                       slot + subtile * kSubtileWindows + window};
         if (window < windows_left && heap_.size > 0 && response.beats(worst_)) {
           replace_worst(response, heap_.size);
         }

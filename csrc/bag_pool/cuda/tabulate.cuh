@@ -1,119 +1,148 @@
-// Checks the offsets and lengths, and takes their running sums. This mirrors bag_pool/bags.cpp.
+// The kernels of the first launch. They find the bags through a `Locator`, which has
+//
+//   kBagsPerThread
+//   locate(bag)  checks the bag, and returns an entry that has its `length`.
+//   write(bag, entry, rows_before)  puts it in the table. `rows_before` sums the earlier lengths.
+//   finish(rows)  is called once, with the sum of all lengths.
 #pragma once
 
 #include "bag_pool/cuda/bag_table.cuh"
 #include "bag_pool/cuda/prepare.cuh"
 #include "common/cuda/intrinsics.cuh"
+#include "common/cuda/numeric.cuh"
 #include "common/cuda/scan.cuh"
 
 namespace ordinal_ext::cuda {
 
 using BagScan = BlockScan<int64_t>;
 
-inline constexpr int kBagsPerThread = 8;
-inline constexpr int kBagsPerBlock = kBagsPerThread * kBlockThreads;
-
-__device__ __forceinline__ void check_ends(const Bags& bags, int64_t sum_of_lengths) {
-  if (bags.layout == Layout::Lengths && sum_of_lengths != bags.rows) {
-    reject("lengths must sum to the %lld rows of x, but they sum to %lld\n", bags.rows,
-           sum_of_lengths);
-  }
-  if (!bags.offsets.data) return;
-  const int64_t first = bags.offsets[0], last = bags.offsets[bags.count];
-  const bool covers = bags.layout == Layout::Offsets;
-  if (covers ? first != 0 : first < 0) {
-    reject("offsets must start at 0, but offsets[0] is %lld\n", first);
-  }
-  if (covers ? last != bags.rows : last > bags.rows) {
-    reject("offsets must end at the %lld rows of x, but offsets[%lld] is %lld\n", bags.rows,
-           bags.count, last);
-  }
-}
-
-__device__ __forceinline__ int64_t checked_length(const Bags& bags, int64_t bag) {
-  int64_t room = bags.rows;
-  if (bags.offsets.data) {
-    const int64_t begin = bags.offsets[bag], end = bags.offsets[bag + 1];
-    if (begin > end) {
-      reject("offsets must not decrease, but offsets[%lld] is %lld and offsets[%lld] is %lld\n",
-             bag, begin, bag + 1, end);
-    }
-    // Offsets that rise but leave x are rejected by `check_ends`, and must not overflow first.
-    room = begin < 0 || end > bags.rows ? bags.rows : end - begin;
-  }
-  const int64_t length = bags.lengths.data ? bags.lengths[bag] : room;
-  if (length < 0 || length > room) {
-    reject(
-        "lengths[%lld] is %lld, but must be in the range 0..%lld, the rows that x has for that "
-        "bag\n",
-        bag, length, room);
-  }
-  return length;
-}
-
 __device__ __forceinline__ void add_bag(Extent& extent, const Problem& problem, int64_t length) {
   extent.rows += length;
-  extent.granules += ceil_div(problem.windows_in(length), kGranuleWindows);
+  extent.subtiles += ceil_div(problem.windows_in(length), kSubtileWindows);
 }
 
-// Fills in the lengths of this thread's bags, and returns their sums.
-__device__ __forceinline__ Extent measure(const Problem& problem,
-                                          int64_t (&lengths)[kBagsPerThread]) {
-  Extent sum{};
+// One thread's bags.
+template <class Locator>
+struct LocatedBags {
+  static constexpr int kCount = Locator::kBagsPerThread;
+
+  __device__ __forceinline__ LocatedBags(const Problem& problem, const Locator& locator) {
 #pragma unroll
-  for (int i = 0; i < kBagsPerThread; ++i) {
-    const int64_t bag = grid_thread() * kBagsPerThread + i;
-    lengths[i] = bag < problem.bags.count ? checked_length(problem.bags, bag) : 0;
-    add_bag(sum, problem, lengths[i]);
+    for (int i = 0; i < kCount; ++i) {
+      if (bag(i) < problem.bags.count) entries[i] = locator.locate(bag(i));
+      add_bag(sum, problem, entries[i].length);
+    }
   }
-  return sum;
-}
+
+  __device__ __forceinline__ static int64_t bag(int i) { return grid_thread() * kCount + i; }
+
+  typename Locator::Entry entries[kCount] = {};
+  Extent sum{};
+};
 
 __device__ __forceinline__ Extent sum_block(BagScan& scan, const Extent& own) {
-  return {scan.sum(own.rows), scan.sum(own.granules)};
-}
-
-__device__ __forceinline__ void write_entry(const Bags& bags, const Prepared& prepared, int64_t bag,
-                                            int64_t first_row, int64_t length,
-                                            int64_t first_granule) {
-  if (prepared.first_granules) prepared.first_granules[bag] = first_granule;
-  if (!prepared.table) return;
-  prepared.table[bag] = first_row;
-  prepared.table[bags.count + 1 + bag] = length;
+  return {scan.sum(own.rows), scan.sum(own.subtiles)};
 }
 
 // The work of the grid's first `blocks` blocks.
-__device__ __forceinline__ void tabulate_bags(const Problem& problem, const Prepared& prepared,
-                                              unsigned blocks) {
+template <class Locator>
+__device__ __forceinline__ void tabulate_bags(const Problem& problem, const Locator& locator,
+                                              const Prepared& prepared, unsigned blocks) {
   BagScan& scan = shared_memory<BagScan>();
-  const Bags& bags = problem.bags;
   Extent before{};
   if (blockIdx.x > 0) {
     for (unsigned block = threadIdx.x; block < blockIdx.x; block += kBlockThreads) {
       before.rows += prepared.block_sums[block].rows;
-      before.granules += prepared.block_sums[block].granules;
+      before.subtiles += prepared.block_sums[block].subtiles;
     }
     before = sum_block(scan, before);
   }
-  int64_t lengths[kBagsPerThread];
-  const Extent own = measure(problem, lengths);
-  before.rows += scan.scan(own.rows).before;
-  before.granules += scan.scan(own.granules).before;
+  const LocatedBags<Locator> own(problem, locator);
+  before.rows += scan.scan(own.sum.rows).before;
+  before.subtiles += scan.scan(own.sum.subtiles).before;
 
 #pragma unroll
-  for (int i = 0; i < kBagsPerThread; ++i) {
-    const int64_t bag = grid_thread() * kBagsPerThread + i;
-    if (bag >= bags.count) break;
-    const int64_t first_row = bags.layout == Layout::Padded    ? bag * bags.rows
-                              : bags.layout == Layout::Lengths ? before.rows
-                                                               : bags.offsets[bag];
-    write_entry(bags, prepared, bag, first_row, lengths[i], before.granules);
-    add_bag(before, problem, lengths[i]);
+  for (int i = 0; i < own.kCount; ++i) {
+    if (own.bag(i) >= problem.bags.count) break;
+    locator.write(own.bag(i), own.entries[i], before.rows);
+    if (prepared.first_subtiles) prepared.first_subtiles[own.bag(i)] = before.subtiles;
+    add_bag(before, problem, own.entries[i].length);
   }
   if (blockIdx.x == blocks - 1 && threadIdx.x == kBlockThreads - 1) {
-    check_ends(bags, before.rows);
-    write_entry(bags, prepared, bags.count, bags.total_rows(), 0, before.granules);
+    locator.finish(before.rows);
+    if (prepared.first_subtiles) prepared.first_subtiles[problem.bags.count] = before.subtiles;
   }
+}
+
+// Lays out one step of one tile of filters as the product wants it, filled up with zeros.
+template <class T>
+__device__ __forceinline__ void pack_filters(const Problem& problem, const Prepared& prepared,
+                                             unsigned slab) {
+  constexpr int kDepth = kStepDepth<T>;
+  const unsigned tile = slab / prepared.steps;
+  const int64_t group_begin = tile / prepared.filter_tiles * problem.filters;
+  const int64_t first_filter = int64_t{tile % prepared.filter_tiles} * prepared.tile_filters;
+  const int depth = threadIdx.x % kDepth;
+  const WindowElement element(problem, slab % prepared.steps * kDepth + depth);
+  const T* __restrict__ weight = static_cast<const T*>(problem.weight);
+  T* __restrict__ packed = reinterpret_cast<T*>(prepared.packed_filters) +
+                           int64_t{slab} * prepared.tile_filters * kDepth + depth % kChunkDepth<T>;
+#pragma unroll 4
+  for (int row = threadIdx.x / kDepth; row < prepared.tile_filters; row += kBlockThreads / kDepth) {
+    const int64_t filter = first_filter + row;
+    const bool exists = filter < problem.filters && element.tap < problem.window;
+    T value = exists ? weight[element.in_weight(problem, group_begin + filter)] : T{};
+    if constexpr (std::is_same_v<T, float>) {
+      if (prepared.tf32 && has_tensor_cores()) value = __uint_as_float(round_to_tf32(value));
+    }
+    packed[swizzled(row, depth / kChunkDepth<T>) * kChunkDepth<T>] = value;
+  }
+}
+
+template <class Locator>
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
+    sum_bags(const Problem problem, const Locator locator, Extent* sums) {
+  const Extent sum =
+      sum_block(shared_memory<BagScan>(), LocatedBags<Locator>(problem, locator).sum);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}
+
+template <class Locator>
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks())
+    tabulate_and_pack(const Problem problem, const Locator locator, const Prepared prepared,
+                      unsigned table_blocks) {
+  if (blockIdx.x < table_blocks) return tabulate_bags(problem, locator, prepared, table_blocks);
+  const unsigned slab = blockIdx.x - table_blocks;
+  switch (problem.dtype) {
+    case DType::Float32:
+      return pack_filters<float>(problem, prepared, slab);
+    case DType::Float64:
+      return pack_filters<double>(problem, prepared, slab);
+    default:
+      return pack_filters<uint16_t>(problem, prepared, slab);
+  }
+}
+
+// Of the problem's bags it reads only the count and the features.
+template <class Locator>
+void prepare(const Problem& problem, const Locator& locator, const Prepared& prepared,
+             const Context& context) {
+  const int64_t sums = (problem.bags.count - 1) / (Locator::kBagsPerThread * kBlockThreads);
+  if (sums > 0) {
+    launch(context, sum_bags<Locator>, {sums, sizeof(BagScan)}, problem, locator,
+           prepared.block_sums);
+  }
+  const int64_t slabs = problem.groups * prepared.filter_tiles * prepared.steps;
+  launch(context, tabulate_and_pack<Locator>, {sums + 1 + slabs, sizeof(BagScan)}, problem, locator,
+         prepared, static_cast<unsigned>(sums + 1));
+}
+
+// Only the table, of so many bags.
+template <class Locator>
+void tabulate(int64_t bags, const Locator& locator, const Context& context) {
+  Problem problem{};
+  problem.bags.count = bags;
+  prepare(problem, locator, {context.allocate<Extent>(count_block_sums(bags))}, context);
 }
 
 }  // namespace ordinal_ext::cuda

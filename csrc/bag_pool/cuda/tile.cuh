@@ -29,24 +29,25 @@ struct alignas(128) Stage {
   Chunk filters[Traits::kTileFilters * kStepChunks];
 };
 
-// What a strand holds of a bag.
-enum class Piece : int16_t {
-  First,  // the bag starts in this strand, and goes on in the next
-  Later,  // the bag started in an earlier strand
+// The part of a bag that a split holds.
+enum class BagPart : int16_t {
+  First,  // the bag starts in this split, and goes on in the next
+  Later,  // the bag started in an earlier split
   Whole,
 };
 
-// kGranuleWindows rows of a tile. If the bag ends first, the remaining rows repeat its last window.
-struct alignas(16) Granule {
+// kSubtileWindows rows of a tile. If the bag ends first, the remaining rows repeat its last window.
+struct Subtile {
   int64_t bag;
+  int64_t origin;        // see `origin_of`
   int64_t first_row;     // of the bag
   int64_t row;           // of the bag, at which the first window starts: negative in the padding
   int rows_left;         // from `row` to the bag's end, capped
-  int16_t windows_left;  // from the first window to the end of the piece, capped
-  Piece piece;
+  int16_t windows_left;  // from the first window to the end of the part, capped
+  BagPart part;
 
-  // Past a strand's end: it has no windows, and reads as zeros.
-  __device__ __forceinline__ static Granule idle() { return {0, 0, 0, -1, 0, Piece::Whole}; }
+  // Past a split's end: it has no windows, and reads as zeros.
+  __device__ __forceinline__ static Subtile idle() { return {0, 0, 0, 0, -1, 0, BagPart::Whole}; }
 };
 
 }  // namespace ordinal_ext::cuda

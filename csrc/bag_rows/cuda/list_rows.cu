@@ -84,9 +84,7 @@ void list_bag_rows(const BatchParams& params, const Context& context) {
     buffers = {context.allocate<uint64_t>(rows), context.allocate<int64_t>(rows),
                context.allocate<uint64_t>(rows), context.allocate<int64_t>(rows)};
     launch(context, make_bag_keys, {striding_blocks(context, rows)}, params, buffers);
-    int key_bits = 1;
-    while (offsets >> key_bits) ++key_bits;
-    sort_pairs(context, buffers, rows, 0, key_bits);
+    sort_pairs(context, buffers, rows, 0, count_bits(offsets));
   }
   const int64_t blocks = striding_blocks(context, std::max(rows, offsets));
   launch(context, list_sorted_rows, {blocks}, params, buffers);

@@ -10,6 +10,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace ordinal_ext::cuda {
 
@@ -42,6 +43,10 @@ struct Context {
     return {reinterpret_cast<T*>(std::exchange(next, next + padded(counts * sizeof(T))))...};
   }
 
+  void fill_with_zeros(void* memory, int64_t bytes) const {
+    check(cudaMemsetAsync(memory, 0, bytes, stream), "clearing memory");
+  }
+
   int attribute(cudaDeviceAttr which) const {
     int value = 0;
     check(cudaDeviceGetAttribute(&value, which, device), "querying the device");
@@ -49,6 +54,35 @@ struct Context {
   }
 
   int multiprocessors() const { return attribute(cudaDevAttrMultiProcessorCount); }
+};
+
+// For a loop whose passes make like allocations: each pass gets the memory of the one before, which
+// the stream's order makes safe.
+class ReusedWorkspace {
+ public:
+  explicit ReusedWorkspace(const Context& context) : context_(context) {}
+
+  Context next_pass() {
+    next_ = 0;
+    return {context_.device, context_.stream, [this](int64_t bytes) { return take(bytes); }};
+  }
+
+ private:
+  struct Allocation {
+    void* memory = nullptr;
+    int64_t bytes = 0;
+  };
+
+  void* take(int64_t bytes) {
+    if (next_ == allocations_.size()) allocations_.emplace_back();
+    Allocation& allocation = allocations_[next_++];
+    if (allocation.bytes < bytes) allocation = {context_.allocate_bytes(bytes), bytes};
+    return allocation.memory;
+  }
+
+  const Context& context_;
+  std::vector<Allocation> allocations_;
+  size_t next_ = 0;
 };
 
 }  // namespace ordinal_ext::cuda

@@ -53,7 +53,7 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
 }
 
 // Starts to copy 4, 8 or 16 aligned bytes from global to shared memory. If not `wanted`, it reads
-// nothing and writes zeros.
+// nothing, wherever `global` points, and writes zeros.
 template <int kBytes>
 __device__ __forceinline__ void copy_async(void* shared, const void* global, bool wanted) {
 #if __CUDA_ARCH__ >= 800
@@ -76,7 +76,7 @@ __device__ __forceinline__ void copy_async(void* shared, const void* global, boo
 }
 
 // Like `copy_async<16>`, but reads only the first `bytes` and fills up with zeros. It goes through
-// the first-level cache, since it serves for pieces that overlap.
+// the first-level cache, since it serves for copies that overlap.
 __device__ __forceinline__ void copy_prefix_async(void* shared, const void* global, int bytes) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;"
@@ -115,6 +115,18 @@ __device__ __forceinline__ void load_matrices(uint32_t (&pairs)[4], const void* 
                : "r"(shared_address(row))
                : "memory");
 #endif
+}
+
+// The higher value, or NaN if either is.
+template <class Real>
+__device__ __forceinline__ Real max_or_nan(Real a, Real b) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<Real, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
+#endif
+  return b > a || b != b ? b : a;
 }
 
 // A tensor core ignores a float's 13 lowest bits, so they are rounded off first.

@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <mutex>
+#include <set>
+#include <utility>
 
 #include "common/cuda/context.h"
 
@@ -44,14 +47,25 @@ inline int threads_of_one_block(int64_t threads) {
                              kMostBlockThreads);
 }
 
+// A kernel's limit of shared memory on a device holds for all host threads. So it is raised once,
+// to the most there is: a limit that followed each launch could drop just before another's.
+inline void allow_all_shared_memory(const Context& context, const void* kernel) {
+  static std::mutex mutex;
+  static std::set<std::pair<const void*, int>> raised;
+  const std::lock_guard lock(mutex);
+  if (raised.count({kernel, context.device})) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
+        "reserving shared memory");
+  raised.insert({kernel, context.device});
+}
+
 template <class... Params, class... Args>
 void launch(const Context& context, void (*kernel)(Params...), const Grid& grid,
             const Args&... args) {
   check(grid.blocks <= INT32_MAX ? cudaSuccess : cudaErrorInvalidConfiguration, "sizing a grid");
   if (grid.shared_bytes > 48 * 1024) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(grid.shared_bytes)),
-          "reserving shared memory");
+    allow_all_shared_memory(context, reinterpret_cast<const void*>(kernel));
   }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));

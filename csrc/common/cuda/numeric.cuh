@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "common/dtype.h"
@@ -28,6 +29,20 @@ __device__ __forceinline__ T narrow(RealOf<T> value) {
   } else {
     return value;
   }
+}
+
+// A stored value as an operand of type T.
+template <class T, class Stored>
+__device__ __forceinline__ RealOf<T> widen_as(Stored value) {
+  return sizeof(Stored) > sizeof(T) ? widen(narrow<T>(widen(value))) : widen(value);
+}
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
 }
 
 template <class T>
@@ -61,6 +76,10 @@ template <class T, int kCount>
 struct alignas(sizeof(T) * kCount) Vector {
   T elements[kCount];
 };
+
+inline int64_t bytes_of(DType dtype) {
+  return dtype == DType::Float64 ? 8 : dtype == DType::Float32 ? 4 : 2;
+}
 
 // Calls `function` with a value of the element type.
 template <class Function>

@@ -82,10 +82,8 @@ int64_t* sort_rows(const TopParams& params, const Context& context) {
   sort_pairs(context, buffers, size, 0, 8 * sizeof(Real));
   if (params.tasks == 1) return buffers.values;
 
-  int task_bits = 1;
-  while (params.tasks >> task_bits) ++task_bits;
   launch(context, make_top_keys<Real>, grid, params, buffers, TopKeys::Tasks);
-  sort_pairs(context, buffers, size, 0, task_bits);
+  sort_pairs(context, buffers, size, 0, count_bits(params.tasks));
   launch(context, make_top_keys<Real>, grid, params, buffers, TopKeys::Rows);
   return buffers.values;
 }

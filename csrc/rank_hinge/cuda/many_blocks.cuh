@@ -38,12 +38,12 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
-// A block takes one stretch of the scores, so its threads seldom change bucket.
+// A block takes one slice of the scores, so its threads seldom change bucket.
 template <class Real>
 __global__ void __launch_bounds__(kBlockThreads)
     count_pairs(const HingeParams params, const SortedScores<Real> sorted) {
-  const int64_t stretch = ceil_div(params.size, grid_threads()) * kBlockThreads;
-  const int64_t begin = blockIdx.x * stretch, end = min(begin + stretch, params.size);
+  const int64_t slice = ceil_div(params.size, grid_threads()) * kBlockThreads;
+  const int64_t begin = blockIdx.x * slice, end = min(begin + slice, params.size);
   PairCounter<Real> counter(params, sorted.keys, sorted.scores);
   for (int64_t i = begin + threadIdx.x; i < end; i += kBlockThreads) {
     sorted.counts[i] = counter.visit(i);

@@ -1,6 +1,7 @@
 // The hinge of a training batch, in one launch: one block sorts it in shared memory, then counts.
 #pragma once
 
+#include "common/cuda/bitonic.cuh"
 #include "rank_hinge/cuda/pairs.cuh"
 
 namespace ordinal_ext::cuda {
@@ -25,21 +26,6 @@ struct HingeBatch {
     scores[i] = second;
     scores[j] = first;
   }
-
-  // A bitonic network whose comparators all point one way, so those past `size` can be left out.
-  __device__ __forceinline__ void sort(int size, bool by_score) {
-    for (int run = 1; run < size; run *= 2) {
-      for (int distance = run; distance > 0; distance /= 2) {
-        for (int comparator = threadIdx.x;; comparator += blockDim.x) {
-          const int i = 2 * comparator - (comparator & (distance - 1));
-          if (i >= size) break;
-          const int j = distance == run ? i ^ (2 * run - 1) : i + distance;
-          if (j < size) order(i, j, by_score);
-        }
-        __syncthreads();
-      }
-    }
-  }
 };
 
 // Every thread of the block must call it. Thread 0 writes the loss.
@@ -51,7 +37,7 @@ __device__ __forceinline__ void hinge_of_batch(const HingeParams& params, HingeB
     batch.scores[row] = load_score<Real>(params, row);
   }
   __syncthreads();
-  batch.sort(size, !params.aligned);
+  bitonic_sort(size, size, [&](int i, int j) { batch.order(i, j, !params.aligned); });
 
   // The counts are small enough to wait in the output, exactly, until the divisor is known.
   Real* gradient = static_cast<Real*>(params.gradient);

@@ -3,7 +3,10 @@
 
 #include <cmath>
 #include <cstring>
+#include <functional>
+#include <map>
 #include <tuple>
+#include <utility>
 
 #include "runtime/instructions.h"
 #include "runtime/memory.h"
@@ -86,6 +89,8 @@ enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
   cudaDevAttrMaxSharedMemoryPerMultiprocessor,
   cudaDevAttrReservedSharedMemoryPerBlock,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+  cudaDevAttrL2CacheSize,
 };
 
 using cudaStream_t = struct Stream*;
@@ -95,8 +100,21 @@ namespace emulator {
 // The only stream that may be used. It is not the default one, which is null.
 inline cudaStream_t current_stream() { return reinterpret_cast<cudaStream_t>(&gpu); }
 
-// The last kernel whose limit on shared memory was raised.
-inline std::pair<void (*)(), size_t> raised_limit;
+inline int most_shared_per_block() {
+  return gpu.shared_per_multiprocessor - gpu.reserved_shared_per_block;
+}
+
+// Each size of shared memory is a device of its own.
+inline int current_device() { return most_shared_per_block() / 1024; }
+
+// As in CUDA, a limit belongs to a function and a device, and stays until it is set again.
+inline size_t& shared_memory_limit(const void* kernel) {
+  static std::map<std::pair<const void*, int>, size_t> limits;
+  return limits.try_emplace({kernel, current_device()}, 48 * 1024).first->second;
+}
+
+// What another host thread does just before the next launch.
+inline std::function<void()> before_next_launch;
 
 }  // namespace emulator
 
@@ -120,7 +138,8 @@ inline const char* cudaGetErrorString(cudaError_t error) {
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   const emulator::Gpu& gpu = emulator::gpu;
   const int values[] = {gpu.multiprocessors, gpu.shared_per_multiprocessor,
-                        gpu.reserved_shared_per_block};
+                        gpu.reserved_shared_per_block, emulator::most_shared_per_block(),
+                        gpu.l2_bytes};
   *value = values[attribute];
   return cudaSuccess;
 }
@@ -130,13 +149,16 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* 
   return cudaSuccess;
 }
 
-template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
-  const emulator::Gpu& gpu = emulator::gpu;
-  if (bytes > gpu.shared_per_multiprocessor - gpu.reserved_shared_per_block) {
-    return cudaErrorInvalidValue;
-  }
-  emulator::raised_limit = {reinterpret_cast<void (*)()>(kernel), bytes};
+inline cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
+  if (stream != emulator::current_stream()) return cudaErrorInvalidValue;
+  emulator::memory::mark_set(memory, bytes);
+  std::memset(memory, value, bytes);
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute, int bytes) {
+  if (bytes > emulator::most_shared_per_block()) return cudaErrorInvalidValue;
+  emulator::shared_memory_limit(kernel) = bytes;
   return cudaSuccess;
 }
 
@@ -147,9 +169,9 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   if (blocks == 0 || threads == 0 || threads > 1024 || threads % emulator::kLanes) {
     return cudaErrorInvalidConfiguration;
   }
-  const bool raised = emulator::raised_limit.first == reinterpret_cast<void (*)()>(kernel);
-  if (config->stream != emulator::current_stream() ||
-      config->dynamicSmemBytes > (raised ? emulator::raised_limit.second : 48 * 1024)) {
+  if (const auto other_thread = std::exchange(emulator::before_next_launch, {})) other_thread();
+  const size_t limit = emulator::shared_memory_limit(reinterpret_cast<const void*>(kernel));
+  if (config->stream != emulator::current_stream() || config->dynamicSmemBytes > limit) {
     return cudaErrorInvalidValue;
   }
 

@@ -16,6 +16,7 @@ struct Gpu {
   int multiprocessors;
   int shared_per_multiprocessor;
   int reserved_shared_per_block;
+  int l2_bytes;
   int tensor_cores;
   int bags_on_host;  // whether offsets and lengths count as the host's memory
   int capturing;
@@ -26,6 +27,7 @@ struct Gpu {
 struct Launch {
   uint64_t kernel;  // its address
   uint64_t blocks, threads, shared_bytes;
+  uint64_t busiest_warp;  // the most accesses that one warp's lanes made, to all but the parameters
 };
 
 // A line of source. The file is named as the compiler found it.
@@ -36,7 +38,8 @@ struct Site {
 
 // Of the current op. Mirrored by `Counts` in device.py.
 struct Counts {
-  uint64_t allocations;      // beside the outputs
+  uint64_t allocations;  // beside the outputs
+  uint64_t workspace_bytes;
   uint64_t shared_accesses;  // one for each thread's load, store or copy
   uint64_t input_accesses;   // likewise, of the op's input tensors
   uint64_t tf32_products;

@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -49,6 +50,7 @@ Time now = 1, grid_began, block_began;
 const Fiber* running;
 int thread;
 bool only_bounds;
+std::array<uint64_t, 32> warp_accesses;
 
 // The newest comes first: that is the shared memory.
 Region* find(const void* address, size_t bytes) {
@@ -92,7 +94,7 @@ Region& declared(const void* begin, size_t bytes) {
 void add(const void* begin, size_t bytes, Kind kind) {
   const Region* known = find(begin, bytes);
   if (bytes == 0 || (known && (is_read_only(kind) || kind == known->kind))) return;
-  counts.allocations += kind == Kind::Workspace;
+  if (kind == Kind::Workspace) ++counts.allocations, counts.workspace_bytes += bytes;
   if (!is_read_only(kind)) std::memset(const_cast<void*>(begin), 0xfe, bytes);
   const size_t cells = kChecking && !is_read_only(kind) ? (bytes + 1) / kCellBytes : 0;
   regions.push_back({static_cast<const char*>(begin), bytes, kind, std::vector<Cell>(cells)});
@@ -129,7 +131,14 @@ void begin_grid() {
   only_bounds = false;
 }
 
-void begin_block() { block_began = ++now; }
+void begin_block() {
+  block_began = ++now;
+  warp_accesses = {};
+}
+
+uint64_t accesses_of_busiest_warp() {
+  return *std::max_element(warp_accesses.begin(), warp_accesses.end());
+}
 
 void pass_barrier() { ++now; }
 
@@ -145,6 +154,7 @@ void read(const void* address, size_t bytes) {
   Region* region = find(address, bytes);
   if (!region) report("a read out of bounds", region, address);
   counts.shared_accesses += region->kind == Kind::Shared;
+  warp_accesses[thread / kLanes] += region->kind != Kind::Parameters;
   counts.input_accesses += region->kind == Kind::Input;
   if (is_read_only(region->kind) || only_bounds) return;
   for (Cell *cell = region->cell(address), *end = cell + (bytes + 1) / kCellBytes; cell < end;
@@ -163,6 +173,7 @@ void write(const void* address, size_t bytes) {
   if (!region) report("a write out of bounds", region, address);
   if (is_read_only(region->kind)) report("a write to read-only memory", region, address);
   counts.shared_accesses += region->kind == Kind::Shared;
+  warp_accesses[thread / kLanes] += region->kind != Kind::Parameters;
   if (only_bounds) return;
   for (Cell *cell = region->cell(address), *end = cell + (bytes + 1) / kCellBytes; cell < end;
        ++cell) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "runtime/fiber.h"
 
@@ -25,6 +26,9 @@ bool outputs_are_set();
 void begin_grid();
 void begin_block();
 void pass_barrier();
+
+// Of the current block. See `Launch::busiest_warp`.
+uint64_t accesses_of_busiest_warp();
 
 // Whose accesses follow. Without a fiber they are the emulator's own, and go unchecked.
 void set_running(const Fiber* fiber, int thread);

@@ -167,6 +167,8 @@ void run_grid(const Launch& launch, void (*body)(const void*), const void* param
     for (const unsigned block : shuffled(launch.blocks, random)) {
       here.block.x = block;
       run_block(shared_bytes, random);
+      uint64_t& busiest = launches.back().busiest_warp;
+      busiest = std::max(busiest, memory::accesses_of_busiest_warp());
     }
   } catch (...) {
     for (Thread& thread : threads) thread.fiber.reset();  // they are stuck in this kernel

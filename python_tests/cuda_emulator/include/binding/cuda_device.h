@@ -11,6 +11,8 @@ struct DeviceGuard {
   explicit DeviceGuard(int) {}
 };
 
+inline int device_of(const Tensor&) { return emulator::current_device(); }
+
 inline cudaStream_t current_stream(int) { return emulator::current_stream(); }
 
 inline bool is_on_host(const Tensor& tensor) {

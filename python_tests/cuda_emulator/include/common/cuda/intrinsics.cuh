@@ -50,6 +50,11 @@ __forceinline__ void load_matrices(uint32_t (&pairs)[4], const void* row) {
   std::memcpy(pairs, registers.words, sizeof pairs);
 }
 
+template <class Real>
+__forceinline__ Real max_or_nan(Real a, Real b) {
+  return std::isnan(a) || std::isnan(b) ? NAN : std::fmax(a, b);
+}
+
 // Half away from zero. NaN stays NaN, even if its payload is all in the lowest bits.
 __forceinline__ uint32_t round_to_tf32(float value) {
   uint32_t bits;

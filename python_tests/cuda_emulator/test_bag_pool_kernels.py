@@ -1,12 +1,21 @@
-"""The bag kernels at their seams: tiles, strands, copies, pipelines and kinds of GPU."""
+"""The bag kernels at their seams: tiles, splits, copies, pipelines and kinds of GPU."""
 
 import pytest
 import torch
 
 import ordinal_ext as ox
-from python_tests.cuda_emulator.bags import DTYPES, VARIANTS, check, integers, ops
+from python_tests.cuda_emulator.bags import (
+    DTYPES,
+    VARIANTS,
+    check,
+    gradient_of_x,
+    integers,
+    ops,
+    skewed_winners,
+)
 from python_tests.cuda_emulator.device import GPUS, emulated
 
+PLAIN_MAXIMUM = None, 0, 0, None, 1, False, False  # the arguments of `bag_pool` after the lengths
 every_variant = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 
 
@@ -75,13 +84,13 @@ def test_narrow_rows_that_adjoin(run_on_gpu, dtype, features, window, padding):
         pytest.param([0] * 100 + [130] + [0] * 700 + [1, 0], id="mostly-empty"),
     ],
 )
-def test_strands_cut_bags_anywhere(run_on_gpu, dtype, lengths, variant):
+def test_splits_cut_bags_anywhere(run_on_gpu, dtype, lengths, variant):
     x = integers(sum(lengths), 5, dtype=dtype)
     check(run_on_gpu, x, lengths=torch.tensor(lengths), **variant)
 
 
 @every_variant
-def test_a_bag_cut_into_more_pieces_than_a_warp_has_lanes(run_on_gpu, variant):
+def test_a_bag_cut_into_more_parts_than_a_warp_has_lanes(run_on_gpu, variant):
     x = torch.randint(-300, 300, (3000, 1)).float()
     check(run_on_gpu, x, lengths=torch.tensor([5, 2990, 5]), **variant, gpu=GPUS["sm_90"])
 
@@ -112,13 +121,47 @@ def test_tiles_of_filters(run_on_gpu, dtype, filters):
     check(run_on_gpu, x, filters, lengths=torch.tensor([50, 0, 100]), multiprocessors=1)
 
 
+def test_blocks_take_the_filters_in_bands(run_on_gpu):
+    x, lengths = integers(300, 2, dtype=torch.bfloat16), torch.tensor([140, 10, 0, 150])
+    check(run_on_gpu, x, 16 * 128 + 130, lengths=lengths, groups=2, multiprocessors=20, l2_bytes=1)
+
+
+@pytest.mark.parametrize("shuffled", [False, True], ids=["in-order", "shuffled"])
+@pytest.mark.parametrize(("features", "padding"), [(32, 0), (40, 2), (72, 1), (8, 3)])
+def test_addresses_are_worked_out_again_where_taps_part(run_on_gpu, features, padding, shuffled):
+    x, order = integers(30, features, dtype=torch.bfloat16), torch.randperm(30)
+    options = {"lengths": torch.tensor([2, 27, 1]), "order": order if shuffled else None}
+    check(run_on_gpu, x, 65, 4, padding=padding, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("share", [0.3, 1])
+@pytest.mark.parametrize("filters", [128, 129, 700, 4096, 4097])
+def test_popular_rows_in_both_sorts(run_on_gpu, filters, share, dtype):
+    indices = skewed_winners(3, 20, filters, share)
+    indices[1, ::3] = -1
+    x, weight = integers(3, 20, 3, dtype=dtype), integers(filters, 3, dtype=dtype)
+    args = integers(3, filters, dtype=dtype), indices, x, weight
+    actual = run_on_gpu(gradient_of_x, *args)
+    torch.testing.assert_close(tuple(actual), gradient_of_x(*args), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("filters", [50, 700, 4200])
+def test_a_popular_rows_gradient_has_the_same_bits_in_any_batch_and_on_any_run(run_on_gpu, filters):
+    indices, weight = skewed_winners(3, 9, filters, 0.5), torch.randn(filters, 2)
+    upstream, x = torch.randn(3, filters).relu(), torch.ones(3, 9, 2)
+    (together,) = run_on_gpu(gradient_of_x, upstream, indices, x, weight)
+    (alone,) = run_on_gpu(gradient_of_x, upstream[2:], indices[2:], x[2:], weight, seed=1)
+    assert torch.equal(alone, together[2:])
+
+
 @pytest.mark.parametrize("bags", [2047, 2048, 2049, 4500])
 def test_the_table_of_many_bags(run_on_gpu, bags):
     lengths = torch.randint(0, 4, (bags,)) * (torch.rand(bags) < 0.2)
     check(run_on_gpu, integers(int(lengths.sum()), 2), 2, 2, lengths=lengths, bags_on_host=False)
 
 
-def test_padding_and_holes_leave_most_shares_without_windows(run_on_gpu):
+def test_padding_and_holes_leave_most_blocks_without_windows(run_on_gpu):
     padded = integers(4, 400, 3)
     lengths = torch.tensor([2, 0, 131, 5])
     padded[torch.arange(400) >= lengths[:, None]] = torch.nan
@@ -165,11 +208,11 @@ def test_rows_lie_further_apart_than_32_bits_reach():
 
 def test_rows_are_counted_past_32_bits():
     x, weight, one = torch.ones(1, 1).expand(2**33 + 1, 1), torch.ones(1, 1), torch.ones(1, 1)
-    last, whole = torch.tensor([2**33, 2**33 + 1]), torch.tensor([2**33 + 1])
+    last, whole = torch.tensor([2**33, 2**33 + 1]), torch.tensor([[0, 2**33 + 1], [2**33 + 1, 0]])
     with emulated():
-        values, _ = ops.bag_max(x, weight, None, last, last.diff(), 0, 0)
-        gradients = ops.bag_max_backward(
-            one, None, last[None, :1], x, weight, None, whole, 0, 0, False, True, False
+        values, *_ = ops.bag_pool(x, weight, None, last, last.diff(), *PLAIN_MAXIMUM)
+        gradients = ops.bag_pool_backward(
+            one, None, last[None, :1], x, weight, whole, None, 0, 0, 1, False, True, False
         )
     assert values.item() == gradients[1].item() == 1
 
@@ -180,16 +223,6 @@ def test_half_precision_takes_the_tensor_cores_where_there_are_some():
     for gpu, expected in (("sm_75", 0), ("sm_90", 2)):
         with emulated(GPUS[gpu]):
             assert ox.bag_max_conv(x, torch.ones_like(x[0])).item() == expected
-
-
-@pytest.mark.parametrize("on_host", [True, False])
-def test_a_stored_programs_backward_makes_its_own_table(on_host):
-    x, weight, lengths = integers(9, 3), integers(2, 3), torch.tensor([4, 0, 5])
-    _, indices = ops.bag_max(x, weight, None, None, lengths, 0, 0)
-    args = integers(3, 2), None, indices, x, weight, None, lengths, 0, 0, True, True, True
-    with emulated(bags_on_host=on_host):
-        actual = ops.bag_max_backward(*args)
-    torch.testing.assert_close(actual, ops.bag_max_backward(*args), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -211,11 +244,11 @@ def test_a_stored_programs_backward_makes_its_own_table(on_host):
 )
 def test_bad_bags_on_the_device_trip_an_assertion_in_the_words_of_the_host(shape, bags):
     given = [torch.tensor(bags[name]) if name in bags else None for name in ("offsets", "lengths")]
-    args = torch.ones(shape), torch.ones(1, 1), None, *given, 0, 0
+    args = torch.ones(shape), torch.ones(1, 1), None, *given, *PLAIN_MAXIMUM
     with emulated(), pytest.raises(ValueError, match=r"offsets|lengths") as on_host:
-        ops.bag_max(*args)
+        ops.bag_pool(*args)
     with emulated(bags_on_host=False), pytest.raises(RuntimeError, match="assert") as on_device:
-        ops.bag_max(*args)
+        ops.bag_pool(*args)
     assert str(on_host.value) in str(on_device.value)
 
 
