@@ -132,10 +132,12 @@ def make_mapper(
         stage = max(index for index, stride in enumerate(strides) if stride <= fine_enough)
     if stage >= len(strides):
         raise ValueError(f"stage is {stage}, but {choice!r} has stages 0 to {len(strides) - 1}")
-    getter = getattr(_timm().models, "FeatureGetterNet", ())
-    if final_norm and isinstance(whole, getter) and stage == len(strides) - 1:
+    # Of timm's wrappers, only that for transformers has this switch, and `create_model` hides it.
+    if final_norm and getattr(whole, "norm", None) is False and stage == len(strides) - 1:
         model = _timm_model(choice, shape, pretrained, num_classes=0)
-        return type(whole)(model, out_indices=[stage], norm=True), stage
+        mapper = type(whole)(model, out_indices=[stage], norm=True)
+        mapper.pretrained_cfg = whole.pretrained_cfg
+        return mapper, stage
     return _timm_model(choice, shape, pretrained, features_only=True, out_indices=[stage]), stage
 
 

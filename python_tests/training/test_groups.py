@@ -73,7 +73,7 @@ def test_no_group_is_split_and_every_member_sees_every_grade(members, num_groups
     ranks = torch.randint(3, (rows,), generator=generator)
     ranks[(groups == 0).nonzero()[:2]] = 3
     turns = leave_out(ranks, groups, members, seed=0)
-    assert len(torch.stack([groups, turns]).unique(dim=1).T) == num_groups
+    assert len(torch.stack([groups, turns]).unique(dim=1).T) == len(groups.unique())
     for member in range(members):
         assert ranks[turns != member].unique().tolist() == [0, 1, 2, 3]
     assert num_groups < 12 or set(turns.tolist()) > {0}
@@ -98,7 +98,9 @@ def test_slides_are_not_counted_as_patients(detector):
         detector.calibrate(bags, y, fpr=0.05, groups=ids)
 
 
-def test_a_model_that_was_fitted_with_groups_needs_them_also_once_stored(grader, detector, tmp_path):
+def test_a_model_that_was_fitted_with_groups_needs_them_also_once_stored(
+    grader, detector, tmp_path
+):
     for model, (inputs, y, ids), promise in [
         (grader, patients(60, 2, seed=2), {}),
         (detector, slides(60, 2, seed=2), {"fpr": 0.2}),

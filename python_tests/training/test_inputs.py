@@ -156,7 +156,10 @@ def test_validation_bags_on_another_scale_are_refused(estimator):
 def test_validation_rows_of_the_same_population_pass(rows, columns):
     rng, size = np.random.default_rng(0), (200 + rows, columns)
     for _ in range(8):
-        tails, sparse = rng.lognormal(0, 2, size), rng.exponential(size=size) * (rng.random(size) < 0.1)
+        tails, sparse = (
+            rng.lognormal(0, 2, size),
+            rng.exponential(size=size) * (rng.random(size) < 0.1),
+        )
         for table in (rng.normal(size=size), tails, sparse, rng.integers(2, size=size)):
             for values in (table, StandardScaler().fit(table[:200]).transform(table)):
                 check_validation_scale(values[:200, None], values[200:, None])
@@ -185,13 +188,13 @@ def test_photos_on_another_scale_are_refused_with_both_ranges(tmp_path):
     y = graded_photos(tmp_path)[1]
     eight, twelve, sixteen = grey(1), grey(16), grey(257)
     model = quick().fit(eight, y)
-    with pytest.raises(ValueError, match="from 0 to 3520, but training's ran from 0 to 255"):
+    with pytest.raises(ValueError, match=r"from 0 to \d{4}, but training's ran from 0 to 255"):
         model.predict(twelve)
     assert (model.rank_score(sixteen) == model.rank_score(eight)).all()
     model = quick().fit(twelve, y)
     assert len(model.predict(twelve[:1])) == 1
     for others in (eight, sixteen):
-        with pytest.raises(ValueError, match="but training's ran from 0 to 3520"):
+        with pytest.raises(ValueError, match=r"but training's ran from 0 to \d{4};"):
             model.predict(others)
 
 

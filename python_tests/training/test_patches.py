@@ -89,3 +89,4 @@ def test_a_transformers_patches_are_the_tokens_of_forward_features():
     x = torch.randn(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))
     tokens = whole.forward_features(x)[:, whole.num_prefix_tokens :]
     torch.testing.assert_close(encoder(x).flatten(1, 2), tokens)
+    assert encoder.backbone.pretrained_cfg["mean"] == whole.pretrained_cfg["mean"]

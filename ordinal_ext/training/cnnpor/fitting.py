@@ -17,7 +17,7 @@ from ordinal_ext.training import backbones
 from ordinal_ext.training.cnnpor import defaults
 from ordinal_ext.training.cnnpor.batches import RankedBatches
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers, decode, fit_kappa_cuts
-from ordinal_ext.training.cnnpor.grades import Imputed
+from ordinal_ext.training.cnnpor.grades import Imputed, mean_in_order
 from ordinal_ext.training.cnnpor.held_out import HeldOutBatches
 from ordinal_ext.training.cnnpor.network import (
     Architecture,
@@ -168,7 +168,7 @@ def grade_with_imputations(
         return logits, scores, None
     imputed = Imputed(tries[0][0], torch.stack([each[1] for each in tries]))
     logits[imputed.rows] = imputed.logits.log_softmax(2).logsumexp(0) - math.log(len(tries))
-    scores[imputed.rows] = torch.stack([each[2] for each in tries]).mean(0)
+    scores[imputed.rows] = mean_in_order(torch.stack([each[2] for each in tries]))
     return logits, scores, imputed
 
 

@@ -12,6 +12,11 @@ from ordinal_ext.training.cnnpor.calibration import fit_temperature
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers, decode, fit_kappa_cuts
 
 
+def mean_in_order(values: Tensor) -> Tensor:
+    """Over the first axis. Unlike `mean`, a row's bits do not depend on the other rows."""
+    return values.cumsum(0)[-1] / len(values)
+
+
 class Imputed(NamedTuple):
     """The rows that have missing values, and their logits `[imputations, rows, ranks]`."""
 
@@ -78,7 +83,7 @@ class Grades:
         probabilities = (self.logits / temperature).softmax(1)
         if self.imputed is not None:
             rows, logits = self.imputed
-            probabilities[rows] = (logits / temperature).softmax(2).mean(0)
+            probabilities[rows] = mean_in_order((logits / temperature).softmax(2))
         return probabilities
 
     def _conformities(self) -> Tensor:
