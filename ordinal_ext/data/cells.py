@@ -4,9 +4,11 @@ import math
 import re
 import unicodedata
 
-GAPS = ("", "NaN", "nan", "-nan", "NA", "N/A", "n/a", "<NA>", "NULL", "null", "?", "#N/A")
+import numpy as np
 
-_GAPS = frozenset(map(str.casefold, GAPS))
+MISSING = ("", "NaN", "nan", "-nan", "NA", "N/A", "n/a", "<NA>", "NULL", "null", "?", "#N/A")
+
+_MISSING = frozenset(map(str.casefold, MISSING))
 _NOT_FINITE = re.compile(r"[+-]?inf(inity)?|#(div/0!|value!|ref!|num!|name\?|null!)")
 
 
@@ -27,14 +29,17 @@ _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {
 _SPACING = str.maketrans("_", " ", "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}")
 
 
+def as_text(value: object, decimal: str = ".") -> str:
+    """A cell or a column's name, as it would be written."""
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0").replace(".", decimal)
+    return str(value)
+
+
 def parse_number(cell: str, decimal: str) -> float | None:
     """The cell's value where `decimal` is the decimal mark, or None if it is no number."""
     match = _NUMBER[decimal].fullmatch(cell.translate(_TO_ASCII).strip())
     return match and float(match[0].replace(match["thousands"] or "_", "").replace(",", "."))
-
-
-def groups_thousands(number: str, decimal: str) -> bool:
-    return bool(re.search(r"\d[ '’.,]\d", number.translate(_TO_ASCII).replace(decimal, "_")))
 
 
 def any_number(cell: str) -> float | None:
@@ -43,16 +48,22 @@ def any_number(cell: str) -> float | None:
     return next((value for value in values if value is not None and math.isfinite(value)), None)
 
 
-def is_gap(cell: str) -> bool:
-    """Whether the cell is empty, or holds what programs write for no value."""
-    return cell.strip().casefold() in _GAPS
-
-
 def is_missing(cell: str) -> bool:
-    """Whether the cell is a gap, or holds what programs write for no finite value."""
-    return is_gap(cell) or bool(_NOT_FINITE.fullmatch(cell.strip().casefold()))
+    """Whether the cell is empty, or holds what programs write for no value."""
+    return cell.strip().casefold() in _MISSING
+
+
+def is_unusable(cell: str) -> bool:
+    """Whether the cell is missing, or holds what programs write for no finite value."""
+    return is_missing(cell) or bool(_NOT_FINITE.fullmatch(cell.strip().casefold()))
 
 
 def name_key(name: str) -> str:
     """What spellings of a name share: case, spacing, underscores and Unicode form do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().translate(_SPACING).split())
+
+
+def spelling_key(text: str) -> str:
+    """What the spellings of one label or category share: 3 and 3.0, or Very Low and very_low."""
+    number = any_number(text)
+    return name_key(text) if number is None or abs(number) >= 2**53 else as_text(number + 0.0)

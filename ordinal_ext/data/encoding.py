@@ -12,8 +12,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ordinal_ext.data.arrays import spaced
-from ordinal_ext.data.cells import any_number, is_gap, is_missing, name_key, parse_number
+from ordinal_ext.data.cells import (
+    any_number,
+    as_text,
+    is_missing,
+    is_unusable,
+    parse_number,
+    spelling_key,
+)
 from ordinal_ext.data.datasets import Table
+from ordinal_ext.data.ids import holds_ids
 from ordinal_ext.data.messages import FrameWarning, list_some, quote, quote_all, warn
 
 MAX_CATEGORIES = 1000
@@ -23,7 +31,6 @@ _MOST_IMPUTED_VALUES = 800_000  # More would swell the model's header.
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _UNIT_SIGNS = re.compile(r"^[$€£¥<>]|[%$€£]$")
 _LEADING_ZERO = re.compile(r"0\d")
-_ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/])\d\d?\3(\d\d){1,2}|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
@@ -168,13 +175,6 @@ def read_columns(
     return values
 
 
-def as_text(value: Any, decimal: str = ".") -> str:
-    """A cell or a column's name, as it would be written."""
-    if isinstance(value, float | np.floating):
-        return str(value).removesuffix(".0").replace(".", decimal)
-    return str(value)
-
-
 def _distinct(cells: Column, decimal: str = ".") -> tuple[NDArray[np.intp], list[str]]:
     """Each cell's code, and each code's text. The code of NaN, −1, stands for an empty cell."""
     try:
@@ -200,7 +200,7 @@ def _find_categories(cells: Column, listed: bool, column: int, origin: Origin) -
     counts, title = _count_spellings(cells), f"{origin.source}: {origin.column(column)}"
     is_declared = listed or (isinstance(cells.dtype, pd.CategoricalDtype) and _are_codes(counts))
     if not is_declared:
-        counts = Counter({text: count for text, count in counts.items() if not is_gap(text)})
+        counts = Counter({text: count for text, count in counts.items() if not is_missing(text)})
     if not listed and counts and _holds_dates(cells, counts):
         raise ValueError(f"{title} holds dates or times; turn them into numbers, or {origin.drop}")
     if cells.dtype.kind == "c" and not listed:
@@ -213,9 +213,10 @@ def _find_categories(cells: Column, listed: bool, column: int, origin: Origin) -
         raise ValueError(f"{found}, over the limit of {MAX_CATEGORIES:,}; {origin.drop}")
     if len(categories) > max(9, counts.total() / 2) and not is_declared:
         raise ValueError(
-            f"{found}, like names or ids; {origin.drop}, or else {origin.as_categories}"
+            f"{found}, such as {quote(categories[0])}, like names or ids; "
+            f"write plain numbers, {origin.drop}, or else {origin.as_categories}"
         )
-    return sorted(categories, key=lambda text: (_loose_key(text), text))
+    return sorted(categories, key=lambda text: (spelling_key(text), text))
 
 
 def _are_codes(texts: Collection[str]) -> bool:
@@ -241,23 +242,17 @@ def _holds_numbers(counts: Counter[str]) -> bool:
     return _are_booleans(counts) or 2 * sum(counts[text] for text in words) <= counts.total()
 
 
-def _loose_key(text: str) -> str:
-    """What the spellings of one category share: 3 and 3.0, or Very Low and very_low."""
-    number = any_number(text)
-    return name_key(text) if number is None or abs(number) >= 2**53 else as_text(number)
-
-
-def _by_loose_key(texts: Iterable[str]) -> dict[str, list[str]]:
+def _by_spelling(texts: Iterable[str]) -> dict[str, list[str]]:
     alike: dict[str, list[str]] = {}
     for text in texts:
-        alike.setdefault(_loose_key(text), []).append(text)
+        alike.setdefault(spelling_key(text), []).append(text)
     return alike
 
 
 def _merge_spellings(counts: Counter[str]) -> list[str]:
     """A rare spelling is a slip. Where two are common, as in genotypes, the spelling matters."""
     categories = []
-    for spellings in _by_loose_key(text for text, _ in counts.most_common()).values():
+    for spellings in _by_spelling(text for text, _ in counts.most_common()).values():
         common = max(5, sum(counts[text] for text in spellings) / 10)
         stay_apart = len(spellings) > 1 and counts[spellings[1]] >= common
         categories += spellings if stay_apart else spellings[:1]
@@ -266,13 +261,13 @@ def _merge_spellings(counts: Counter[str]) -> list[str]:
 
 def _read_categories(cells: Column, categories: list[str], column: int, origin: Origin) -> Floats:
     codes, texts = _distinct(cells)
-    places, alike = {text: i for i, text in enumerate(categories)}, _by_loose_key(categories)
+    places, alike = {text: i for i, text in enumerate(categories)}, _by_spelling(categories)
     values = np.full(len(texts), np.nan)
     for code, text in enumerate(texts):
-        matches = [text] if text in places else alike.get(_loose_key(text), [])
+        matches = [text] if text in places else alike.get(spelling_key(text), [])
         if len(matches) == 1:
             values[code] = places[matches[0]]
-        elif not is_gap(text):
+        elif not is_missing(text):
             values[code] = -1
     if unknown := [texts[code] for code in np.flatnonzero(values < 0)]:
         message = f"took {quote_all(unknown)} as missing, since training had no such word"
@@ -284,7 +279,7 @@ def _read_numbers(cells: Column, column: int, origin: Origin) -> Floats:
     if cells.dtype.kind in "biuf":
         return np.asarray(cells.to_numpy(np.float64, na_value=np.nan))
     codes, texts = _distinct(cells, origin.decimal)
-    filled = {code: text for code, text in enumerate(texts) if not is_gap(text)}
+    filled = {code: text for code, text in enumerate(texts) if not is_missing(text)}
     if _are_booleans(filled.values()):
         return np.array([_BOOLEANS.get(text.casefold(), np.nan) for text in texts])[codes]
     values = np.full(len(texts), np.nan)
@@ -299,7 +294,7 @@ def _read_numbers(cells: Column, column: int, origin: Origin) -> Floats:
 
 
 def _diagnose_text(text: str, column_name: Any, origin: Origin) -> str:
-    if is_missing(text):
+    if is_unusable(text):
         return f"{quote(text)} is not a finite number; correct it or delete the row"
     if any_number(text) is not None:
         mark = f"the table's decimal mark, {origin.decimal!r}"
@@ -344,15 +339,6 @@ def _note_encoding(
         origin.note(f"left out {list_some(empty)}, as every cell is missing")
     # A file's reader has left out its ids, or was told to keep them.
     for column, words in enumerate(categories if len(values) >= 10 and not origin.is_file else ()):
-        if words is None and _counts_rows(values[:, column], str(names[column])):
+        if words is None and holds_ids(values[:, column], str(names[column])):
             fault = "counts the rows as an id does, which can give the label away"
             origin.note(f"{titles[column]} {fault}; if it is one, {origin.drop}")
-
-
-def _counts_rows(values: Floats, name: str) -> bool:
-    """Whole numbers, all different, that are sorted, leave no gaps or are called an id."""
-    if (values[:10] % 1).any() or (values % 1).any() or len(pd.unique(values)) < len(values):
-        return False
-    steps = np.diff(values)
-    is_sorted = (steps > 0).all() or (steps < 0).all()
-    return bool(is_sorted or np.ptp(values) < len(values) or _ID_NAME.search(name))

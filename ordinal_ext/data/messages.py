@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class FrameWarning(UserWarning):
-    """A judgement about a data frame. The command line leaves it out: it speaks of the file."""
+    """A note on how a data frame was encoded. `cv` gives it once, and not for every fold."""
 
 
 def warn(place: object, message: str, category: type[Warning] = UserWarning) -> None:

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ordinal_ext.data import ranges
 from ordinal_ext.data.arrays import check_finite, check_numbers, spaced
 from ordinal_ext.data.bags import Bags
+from ordinal_ext.data.cells import as_text
 from ordinal_ext.data.datasets import Dataset, Images, Table
-from ordinal_ext.data.encoding import Encoding, Origin, as_text, learn_encoding, read_columns
+from ordinal_ext.data.encoding import Encoding, Origin, learn_encoding, read_columns
 from ordinal_ext.data.images import find_levels, typical_size
 from ordinal_ext.data.kinds import Kind, as_frame, classify, holds_bags
 from ordinal_ext.data.names import ColumnIndex

@@ -260,6 +260,7 @@ def test_a_merged_cell_holds_for_all_its_rows(cli, tmp_path):
     assert (tmp_path / "m").read_bytes() == (tmp_path / "expected").read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_workbooks_numbers_are_no_text_and_its_errors_no_numbers(cli):
     table = shells().assign(alcohol=1.125, w=1.125)
     with_cells(table, "alcohol", {4: "2,5"}).to_excel("t.xlsx", index=False)

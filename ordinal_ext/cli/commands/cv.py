@@ -16,7 +16,8 @@ from ordinal_ext.cli.reports.output import check_outputs, to_csv, write_results
 from ordinal_ext.cli.reports.predictions import join, predict, with_ids
 from ordinal_ext.cli.reports.text import render
 from ordinal_ext.cli.tables.examples import Examples, Source, check_cells, read_for_training
-from ordinal_ext.cli.tables.spellings import label_key
+from ordinal_ext.cli.tables.spellings import numeric_order
+from ordinal_ext.data.cells import any_number
 from ordinal_ext.data.messages import FrameWarning, quote
 
 _DEFAULT_FOLDS = 5
@@ -108,8 +109,7 @@ def _given_folds(examples: Examples, data: Path) -> Folds:
                 f"{quote(name)}; keep it in one, or use --folds"
             )
     column = np.array(names)
-    keys = {name: label_key(name) for name in set(names)}
-    ordered = sorted(keys, key=lambda name: (isinstance(keys[name], str), keys[name]))
+    ordered = numeric_order(list(set(names)), any_number) or sorted(set(names))
     return {name: np.flatnonzero(column == name) for name in ordered}
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ordinal_ext.cli.tables.layout import Row, find_layout
 from ordinal_ext.cli.tables.text import TextFile
-from ordinal_ext.data.cells import GAPS, any_number
+from ordinal_ext.data.cells import MISSING, any_number
 
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\n])"?[^\S\n]*\n')
 _QUOTED_CELL = re.compile(r'(?<![^\t;|, \n])"[^"]*(?:""[^"]*)*"')
@@ -56,7 +56,7 @@ class Delimited:
         start = sum(map(len, islice(body, first_line - 1)))
         lines = self._check_rows(body, first_line, width)
         body.seek(start)
-        gaps: dict[Any, Any] = {column: GAPS for column in columns if column not in text}
+        missing: dict[Any, Any] = {column: MISSING for column in columns if column not in text}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
@@ -69,7 +69,7 @@ class Delimited:
                 index_col=False,
                 dtype=dict.fromkeys(text, object),
                 keep_default_na=False,
-                na_values=gaps,
+                na_values=missing,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 skiprows=np.flatnonzero(lines == 0).tolist(),

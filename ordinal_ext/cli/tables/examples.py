@@ -22,6 +22,7 @@ from ordinal_ext.cli.tables.spellings import numeric_order, read_labels, typed_l
 from ordinal_ext.cli.tables.table import Cells, Table, open_table, positions
 from ordinal_ext.data.cells import any_number
 from ordinal_ext.data.feature_files import is_feature_file
+from ordinal_ext.data.ids import is_named_like_an_id
 from ordinal_ext.data.images import is_image_name
 from ordinal_ext.data.messages import quote, quote_all, warn
 from ordinal_ext.data.schema import ReadOptions, Schema
@@ -174,7 +175,7 @@ def _read_training_cells(
     if "path" in selection.roles:
         # No other column is a feature, but a patient's slides still belong together.
         others = [] if request.group else unclaimed(table, request, selection.roles)
-        ids = [column for column in others if features.is_named_like_an_id(table.names[column])]
+        ids = [column for column in others if is_named_like_an_id(table.names[column])]
         cells = table.read(ids, ids, selection.roles)
         features.refuse_repeated_ids(table, cells.features, "--group, --id or --drop")
         return cells._replace(features=cells.features[[]]), []

@@ -14,6 +14,7 @@ from ordinal_ext.cli.tables.delimited import Delimited, Dialect
 from ordinal_ext.cli.tables.layout import Layout, Row, check_size, find_layout
 from ordinal_ext.cli.tables.text import TextFile
 from ordinal_ext.cli.tables.workbooks import Workbook, fill_merged
+from ordinal_ext.data.cells import as_text
 from ordinal_ext.data.messages import reading, warn
 
 _CELLS_PER_BYTE = 100
@@ -43,7 +44,7 @@ class Typed:
         cells = frame.set_axis(range(frame.shape[1]), axis=1)
         cells.index = pd.RangeIndex(1, len(frame) + 1)
         first = enumerate(frame.head(10).to_numpy(object), 1)
-        sample = [Row(row, list(map(as_text, values))) for row, values in first]
+        sample = [Row(row, list(map(cell_text, values))) for row, values in first]
         layout = Layout([str(name).strip() for name in frame], True, sample)
         return cls(cells, layout, nominal=nominal)
 
@@ -54,22 +55,16 @@ class Typed:
         dtype = self._cells[column].dtype
         if not isinstance(dtype, pd.CategoricalDtype):
             return None
-        return Declared(list(map(as_text, dtype.categories)), bool(dtype.ordered), self._nominal)
+        return Declared(list(map(cell_text, dtype.categories)), bool(dtype.ordered), self._nominal)
 
 
 Reader = Delimited | Typed
 Sheets = dict[str, Callable[[], Reader]]  # A file that is no workbook has one, with no name.
 
 
-def as_text(cell: Any, decimal: str = ".") -> str:
+def cell_text(cell: Any, decimal: str = ".") -> str:
     """A cell as a CSV with this decimal mark would hold it."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if pd.isna(cell) is True:
-        return ""
-    if isinstance(cell, float | np.floating):
-        return str(cell).removesuffix(".0").replace(".", decimal)
-    return str(cell)
+    return "" if pd.isna(cell) is True else as_text(cell, decimal).strip()
 
 
 def _workbook(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Sheets:
@@ -83,7 +78,7 @@ def _workbook(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Sh
         def filled() -> Iterator[Row]:
             for line, row in enumerate(rows, 1):
                 if line >= (dialect.header or 1) and any(cell is not None for cell in row):
-                    yield Row(line, list(map(as_text, row)))
+                    yield Row(line, list(map(cell_text, row)))
 
         # A title that is merged across the table must not come to look like a header.
         fill_merged(rows, [(first, (last[0], first[1])) for first, last in merges], 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from ordinal_ext.data.cells import any_number, is_missing, name_key
+from ordinal_ext.data.cells import any_number, is_unusable, name_key
 from ordinal_ext.data.feature_files import is_feature_file
 from ordinal_ext.data.images import is_image_name
 from ordinal_ext.data.messages import quote, warn
@@ -97,7 +97,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _share_of_values(cells: Iterable[str]) -> float:
-    return fmean([_is_value(cell) for cell in cells if not is_missing(cell)] or [0])
+    return fmean([_is_value(cell) for cell in cells if not is_unusable(cell)] or [0])
 
 
 class _Shape:
@@ -122,7 +122,7 @@ class _Shape:
         return not self.is_wide(row) and not _is_value(row.cells[0])
 
     def has_names_over_values(self, row: Row) -> bool:
-        return not all(is_missing(row.cells[i]) for i in self.value_columns if i < len(row.cells))
+        return not all(is_unusable(row.cells[i]) for i in self.value_columns if i < len(row.cells))
 
     def is_data(self, row: Row) -> bool:
         """Whether a row has no more words than values where the typical rows have values."""
@@ -177,14 +177,14 @@ def _counts_columns(row: Row, shape: _Shape) -> bool:
         len(numbers) == len(cells) - 1 > 1
         and all(left < right for left, right in pairwise(numbers))
         and row.span - 1 in shape.value_columns
-        and not (_is_value(cells[-1]) or is_missing(cells[-1]))
+        and not (_is_value(cells[-1]) or is_unusable(cells[-1]))
     )
 
 
 def _refuse_if_like_data(path: Path, row: Row, rows: list[Row]) -> None:
     """A short row of 0, 1, 2, 3 could be one more row of a table of whole numbers."""
     cells = (cell.strip() for other in rows[rows.index(row) :] for cell in other.cells)
-    if row.filled < 10 and all(cell.isdecimal() or is_missing(cell) for cell in cells):
+    if row.filled < 10 and all(cell.isdecimal() or is_unusable(cell) for cell in cells):
         raise ValueError(
             f"{path}: the numbers on line {row.line} may be column names or data; "
             f"pass --header {row.line} or --header 0"

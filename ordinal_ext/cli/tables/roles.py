@@ -9,7 +9,7 @@ import pandas as pd
 
 from ordinal_ext.cli.tables import spellings
 from ordinal_ext.cli.tables.table import Cells, Table
-from ordinal_ext.data.cells import is_missing, name_key, parse_number
+from ordinal_ext.data.cells import is_unusable, name_key, parse_number
 from ordinal_ext.data.messages import quote, warn
 
 Where = Callable[[int], str]
@@ -49,7 +49,7 @@ def read_groups(table: Table, column: int, cells: "pd.Series[str]") -> "pd.Serie
 
 
 def repeats(ids: "pd.Series[str] | None") -> bool:
-    present = [] if ids is None else [cell for cell in ids.tolist() if not is_missing(cell)]
+    present = [] if ids is None else [cell for cell in ids.tolist() if not is_unusable(cell)]
     return len(set(spellings.join_spellings(present))) < len(present)
 
 
@@ -97,7 +97,7 @@ def _declared(table: Table, column: int) -> list[str]:
 
 def _refuse_missing(cells: list[str], role: str, where: Where, declared: Sequence[str]) -> None:
     for cell in dict.fromkeys(cells):
-        if is_missing(cell) and cell not in declared:
+        if is_unusable(cell) and cell not in declared:
             fault = f"missing, as {quote(cell)} says; fill it in, or rename it"
             fault = fault if cell else "empty; fill it in"
             raise ValueError(f"{where(cells.index(cell))}: the {role} is {fault}")

@@ -9,23 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ordinal_ext.data.cells import any_number, is_missing, name_key, parse_number
+from ordinal_ext.data.cells import any_number, is_unusable, parse_number, spelling_key
 from ordinal_ext.data.messages import quote, quote_all, warn
 
 _LEADING_ZERO = re.compile(r"0\d")
 
 
-def label_key(label: object) -> float | str:
-    """What the spellings of one label share: 3 and 3.0, or Very Low and very_low."""
-    text = str(label)
-    number = any_number(text)
-    return number if number is not None and abs(number) < 2**53 else name_key(text)
-
-
 def typed_labels(names: Sequence[str]) -> list[int] | list[str]:
     """Integers if every name is a whole number. Codes such as 007 stay as they are written."""
-    keys = [label_key(name) for name in names]
-    whole = [int(key) for key in keys if isinstance(key, float) and key.is_integer()]
+    numbers = [number for number in map(any_number, names) if number is not None]
+    whole = [int(number) for number in numbers if number.is_integer() and abs(number) < 2**53]
     if len(set(whole)) == len(names) and not any(map(_LEADING_ZERO.match, names)):
         return whole
     return list(names)
@@ -41,8 +34,8 @@ def with_point(cells: Sequence[str], decimal: str, kept: Collection[str] = ()) -
 
 def join_spellings(cells: Sequence[str]) -> list[str]:
     """Each cell in the first of its spellings."""
-    first: dict[float | str, str] = {}
-    joined = {cell: first.setdefault(label_key(cell), cell) for cell in dict.fromkeys(cells)}
+    first: dict[str, str] = {}
+    joined = {cell: first.setdefault(spelling_key(cell), cell) for cell in dict.fromkeys(cells)}
     return [joined[cell] for cell in cells]
 
 
@@ -69,13 +62,13 @@ def read_labels(
     spellings = Counter(cells)
     labels = _discover(spellings, declared) if known is None else known
     by_text = {str(label): label for label in labels}
-    by_key: dict[float | str, list[Any]] = {}
+    by_key: dict[str, list[Any]] = {}
     for label in labels:
-        by_key.setdefault(label_key(label), []).append(label)
+        by_key.setdefault(spelling_key(str(label)), []).append(label)
 
     meanings = {}
     for cell in spellings:
-        matches = [by_text[cell]] if cell in by_text else by_key.get(label_key(cell), [])
+        matches = [by_text[cell]] if cell in by_text else by_key.get(spelling_key(cell), [])
         if len(matches) != 1:
             raise ValueError(f"{where(cells.index(cell))}: {_diagnose(cell, labels)}")
         meanings[cell] = matches[0]
@@ -90,17 +83,17 @@ def read_labels(
 
 
 def _discover(spellings: Counter[str], declared: Collection[str]) -> list[int] | list[str]:
-    commonest: dict[float | str, str] = {}
+    commonest: dict[str, str] = {}
     for cell, _ in spellings.most_common():
-        if not is_missing(cell) or cell in declared:
-            commonest.setdefault(label_key(cell), unicodedata.normalize("NFC", cell))
+        if not is_unusable(cell) or cell in declared:
+            commonest.setdefault(spelling_key(cell), unicodedata.normalize("NFC", cell))
     return typed_labels(list(commonest.values()))
 
 
 def _diagnose(cell: str, labels: Sequence[Any]) -> str:
     if not cell:
         return "the label is empty; fill it in or delete the row"
-    if is_missing(cell):
+    if is_unusable(cell):
         return f"{quote(cell)} is not a label; fill one in, delete the row, or list it in --order"
     return f"unknown label {quote(cell)}; use one of {quote_all(labels)}"
 

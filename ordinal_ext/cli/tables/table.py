@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import pandas as pd
 
 from ordinal_ext.cli.tables.delimited import Delimited, Dialect
-from ordinal_ext.cli.tables.formats import Declared, Reader, as_text, open_sheets
+from ordinal_ext.cli.tables.formats import Declared, Reader, cell_text, open_sheets
 from ordinal_ext.cli.tables.layout import MissingColumns
 from ordinal_ext.cli.tables.marks import distinct_texts, doubtful_cell, evident_mark
 from ordinal_ext.cli.tables.text import TextFile
-from ordinal_ext.data.cells import any_number, is_gap, name_key
+from ordinal_ext.data.cells import any_number, is_missing, name_key
 from ordinal_ext.data.messages import quote, quote_all
 from ordinal_ext.data.names import ColumnIndex
 
@@ -105,7 +105,7 @@ class Table:
         self._refuse_second_header(cells.iloc[:, :3])
 
         def texts(column: int, mark: str = ".") -> "pd.Series[Any]":
-            written = [as_text(cell, mark) for cell in cells[column].tolist()]
+            written = [cell_text(cell, mark) for cell in cells[column].tolist()]
             return pd.Series(written, cells.index, object)
 
         frame = cells[list(features)].rename_axis(self.row_word)
@@ -131,7 +131,7 @@ class Table:
         numbers = [
             column
             for column in range(len(self.names))
-            if all(is_gap(cell) or any_number(cell) is not None for cell in self.peek(column))
+            if all(is_missing(cell) or any_number(cell) is not None for cell in self.peek(column))
         ]
         if mark := evident_mark(self._first_cells(numbers)):
             return mark
