@@ -10,9 +10,4 @@ namespace ordinal_ext::bag_pool {
 void forward_on_cpu(const ForwardParams& params, const Threads& threads);
 void backward_on_cpu(const BackwardParams& params, const Threads& threads);
 
-// For the whole process.
-void set_screening(ScreenProduct product);
-// What screening has done since the last call.
-ScreenCounts take_screen_counts();
-
 }  // namespace ordinal_ext::bag_pool

@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "common/half.h"
-#include "isa/vector.h"
+#include "isa/convert.h"
 
 OX_BEGIN_TARGET
 namespace ordinal_ext {
@@ -15,7 +14,7 @@ template <class From, class To>
 const To* converted(const void* array, int64_t begin, int64_t count, To* __restrict spare) {
   const From* from = static_cast<const From*>(array) + begin;
   if constexpr (std::is_same_v<From, To>) return from;
-  for (int64_t i = 0; i < count; ++i) spare[i] = from[i];
+  convert(from, count, spare);
   return spare;
 }
 

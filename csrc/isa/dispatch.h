@@ -1,8 +1,8 @@
 // Which instruction sets this processor has, and how to call the code compiled for the one in use.
 #pragma once
 
-#define OX_AVX2 "avx2,fma"
-#define OX_AVX512 "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"
+#define OX_AVX2 "avx2,fma,f16c"
+#define OX_AVX512 "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"
 
 // Older compilers come with assemblers that do not know AMX.
 #if defined(__x86_64__) && defined(__linux__) && __has_include(<amxint8intrin.h>)

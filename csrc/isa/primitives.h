@@ -108,6 +108,20 @@ OX_INLINE uint32_t lanes_at_least(V a, V b) {
 }
 #endif
 
+// `a == b` for whole vectors of 32-bit integers, likewise.
+template <class V>
+OX_INLINE uint32_t equal_lanes(V a, V b) {
+#if defined(OX_TARGET_AVX512)
+  return _mm512_cmpeq_epi32_mask(__m512i(a), __m512i(b));
+#elif defined(OX_TARGET_AVX2)
+  return _mm256_movemask_ps(__m256(a == b));
+#else
+  uint32_t bits = 0;
+  OX_UNROLL for (unsigned i = 0; i < sizeof a / sizeof a[0]; ++i) bits |= (a[i] == b[i]) << i;
+  return bits;
+#endif
+}
+
 }  // namespace OX_ISA
 }  // namespace ordinal_ext
 OX_END_TARGET

@@ -26,12 +26,13 @@ Values values(float head, int first, int count, float value) {
 template <class Product>
 bool survives(const Values& winner, const Values& rival, const Values& filter, float factor) {
   const int64_t width = words_in(kDepth, Product::kBits);
-  std::vector<int32_t> rows(2 * Batch::kSize * width), weights(Batch::kSize * width);
-  float step[Batch::kSize], norm[Batch::kSize], error[Batch::kSize];
+  std::vector<int32_t> rows(2 * kBatchSize * width), weights(kBatchSize * width);
+  float step[kBatchSize], norm[kBatchSize], error[kBatchSize];
   const RowTerms row_terms{step, norm, error};
   Lookahead nothing;
-  const float *both[] = {winner.data(), rival.data()}, *only = filter.data();
-  quantise_rows<Product>({both, 2, kDepth}, {}, rows.data(), row_terms, nothing);
+  const Window<float> both[] = {{winner.data(), 0, 0}, {rival.data(), 0, 1}};
+  const Window<float> only{filter.data(), 0, 0};
+  quantise_rows<Product, float>({both, 2, kDepth}, {}, rows.data(), row_terms, nothing);
   PanelTerms terms{};
   quantise_filters<Product>({&only, 1, kDepth}, weights.data(), terms, 0, nothing);
   terms.norm[0] *= factor, terms.residual[0] *= factor;

@@ -9,18 +9,11 @@
 #include <vector>
 
 #include "bag_pool/cpu/backward_terms.h"
+#include "common/range.h"
 #include "common/threads.h"
 
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_pool::OX_ISA {
-
-// Indices from `begin` up to `end`.
-struct Range {
-  int64_t begin, end;
-
-  int64_t size() const { return end - begin; }
-  bool operator==(Range other) const { return begin == other.begin && end == other.end; }
-};
 
 // Filters that fit the cache are all used at once. Others pass through it a tile at a time, and
 // serve all bags of a block while they are there: the narrower the tile, the more bags. Only
@@ -63,21 +56,18 @@ class WinnersByWindow {
     // Row r of `rows` is tap r + margin - key of a window. The key `windows` is for the rest.
     const int64_t margin = params_.window - 1, *indices = params_.indices + first;
     const uint64_t origin = rows.begin + params_.padding - margin, windows = rows.size() + margin;
-    uint32_t* keys = keys_.reserve(count);
+    int32_t* keys = keys_.reserve(round_up(count, kMaskBits));
     for (int64_t i = 0; i < count; ++i)
       keys[i] = scales[i] != 0 ? std::min(indices[i] - origin, windows) : windows;
 
-    starts_.assign(windows + 3, 0);
-    uint32_t* places = starts_.data() + 1;
-    for (int64_t i = 0; i < count; ++i) ++places[keys[i] + 1];
-    std::partial_sum(places, places + windows + 1, places);
-    Entry* entries = entries_.reserve(count);
-    for (int64_t i = 0, offset = margin * features, rank = 0; i < count; ++i) {
-      const uint32_t key = keys[i];
-      entries[places[key]++] = {scales[i], offset - key * features};
-      if (++rank == top) rank = 0, offset += tile.stride;
-    }
     tile_ = tile.data, features_ = features;
+    entries_.reserve(count);
+    starts_.reserve(windows + 3);
+    if (top == 1 && windows <= kFewWindows) {
+      sort_by_masks(count, windows, tile.stride);
+    } else {
+      sort_by_counting(count, windows, tile.stride);
+    }
   }
 
   // Adds their terms to `count` of those rows from `first` on, whose sums lie `stride` apart, in
@@ -102,12 +92,49 @@ class WinnersByWindow {
     int64_t offset;  // in the tile, of the tap that would lie on the first row
   };
 
+  static constexpr int64_t kMaskBits = 64, kFewWindows = 8;
+
+  void sort_by_counting(int64_t count, int64_t windows, int64_t stride) {
+    const int64_t top = params_.top, features = features_;
+    const int32_t* keys = keys_.data();
+    std::fill_n(starts_.data(), windows + 3, 0);
+    uint32_t* places = starts_.data() + 1;
+    for (int64_t i = 0; i < count; ++i) ++places[keys[i] + 1];
+    std::partial_sum(places, places + windows + 1, places);
+    for (int64_t i = 0, offset = (params_.window - 1) * features, rank = 0; i < count; ++i) {
+      entries_[places[keys[i]]++] = {scales_[i], offset - keys[i] * features};
+      if (++rank == top) rank = 0, offset += stride;
+    }
+  }
+
+  // Among a few windows, each count would wait for the one before.
+  void sort_by_masks(int64_t count, int32_t windows, int64_t stride) {
+    const Real* scales = scales_.data();
+    int32_t* keys = keys_.data();
+    std::fill(keys + count, keys + round_up(count, kMaskBits), windows);
+    Entry* entry = entries_.data();
+    starts_[0] = 0;
+    for (int32_t key = 0; key < windows; ++key) {
+      const int64_t shift = (params_.window - 1 - key) * features_;
+      for (int64_t first = 0; first < count; first += kMaskBits) {
+        uint64_t mask = 0;
+        OX_UNROLL for (int lane = 0; lane < kMaskBits; lane += kLanes<int32_t>) mask |=
+            uint64_t{equal_lanes(load(keys + first + lane), broadcast(key))} << lane;
+        for (; mask; mask &= mask - 1) {
+          const int64_t i = first + __builtin_ctzll(mask);
+          *entry++ = {scales[i], shift + i * stride};
+        }
+      }
+      starts_[key + 1] = entry - entries_.data();
+    }
+  }
+
   const BackwardParams& params_;
   const ScaleReader<Real> scale_reader_;
   Buffer<Real> scales_;
-  Buffer<uint32_t> keys_;
+  Buffer<int32_t> keys_;
   Buffer<Entry> entries_;
-  std::vector<uint32_t> starts_;  // of each window's entries
+  Buffer<uint32_t> starts_;  // of each window's entries
   const Real* tile_ = nullptr;
   int64_t features_ = 0;
 };
@@ -121,89 +148,89 @@ class RowSums {
 
   void write(Range positions, Range features) {
     features_ = features;
-    pieces_.clear();
+    slices_.clear();
     int64_t done = positions.begin;
     const auto ends_before = [&](const Bag& bag) { return bag.first_row + bag.length <= done; };
     int64_t b = std::partition_point(bags_.begin(), bags_.end(), ends_before) - bags_.begin();
     for (; b < params_.bags.count && bags_[b].first_row < positions.end; ++b) {
-      const Piece piece{b,
-                        {std::max(done, bags_[b].first_row),
-                         std::min(positions.end, bags_[b].first_row + bags_[b].length)}};
+      const BagSlice slice{b,
+                           {std::max(done, bags_[b].first_row),
+                            std::min(positions.end, bags_[b].first_row + bags_[b].length)}};
       if (b % kBagsPerCheck == 0) check_interrupt();
-      if (piece.positions.size() == 0) continue;
-      write_zeros({done, piece.positions.begin});
-      done = piece.positions.end;
+      if (slice.positions.size() == 0) continue;
+      write_zeros({done, slice.positions.begin});
+      done = slice.positions.end;
       if (tiling_.filters >= params_.filters) {
-        write_at_once(piece);
+        write_at_once(slice);
         continue;
       }
-      if (!pieces_.empty() && group_of(piece) != group_of(pieces_[0])) write_by_tiles();
-      pieces_.push_back(piece);
+      if (!slices_.empty() && group_of(slice) != group_of(slices_[0])) write_by_tiles();
+      slices_.push_back(slice);
     }
-    if (!pieces_.empty()) write_by_tiles();
+    if (!slices_.empty()) write_by_tiles();
     write_zeros({done, positions.end});
   }
 
  private:
   static constexpr int64_t kStripValues = 4096, kFiltersAhead = 8, kBagsPerCheck = 16;
 
-  struct Piece {
+  struct BagSlice {
     int64_t bag;
     Range positions;
   };
 
-  int64_t group_of(const Piece& piece) const { return piece.bag / params_.bags_per_group(); }
+  int64_t group_of(const BagSlice& slice) const { return slice.bag / params_.bags_per_group(); }
   bool whole_rows() const { return features_.size() == params_.bags.features; }
 
-  void write_at_once(const Piece& piece) {
-    sort_winners(piece, {0, params_.filters});
+  void write_at_once(const BagSlice& slice) {
+    sort_winners(slice, {0, params_.filters});
     const int64_t width = features_.size(), features = params_.bags.features;
     if (convert_.is_identity()) {
       const Bags& x = params_.bags;
-      const int64_t begin = piece.positions.begin;
+      const int64_t begin = slice.positions.begin;
       const int64_t origin = !x.order                     ? begin
-                             : x.layout == Layout::Padded ? bags_[piece.bag].first_row
+                             : x.layout == Layout::Padded ? bags_[slice.bag].first_row
                                                           : 0;
       Real* to = static_cast<Real*>(params_.grad_x) + origin * features + features_.begin;
-      return winners_.add_to(0, piece.positions.size(), to, features, true,
+      return winners_.add_to(0, slice.positions.size(), to, features, true,
                              x.order ? x.order + begin : nullptr);
     }
     // Half precision passes through a strip of sums that stays in the L1 cache.
     const int64_t most = ceil_div(kStripValues, width);
-    for_each_run(piece.positions, most, [&](int64_t first, int64_t row, int64_t count) {
+    for_each_run(slice.positions, most, [&](int64_t first, int64_t row, int64_t count) {
       winners_.add_to(first, count, sums_.reserve(most * width), width, true);
       write_rows(sums_.data(), row, count);
     });
   }
 
-  // Empties `pieces_`, which are of one group.
+  // Empties `slices_`, which are of one group.
   void write_by_tiles() {
-    const int64_t width = features_.size(), origin = pieces_[0].positions.begin;
-    Real* all = sums_.reserve((pieces_.back().positions.end - origin) * width);
-    const auto sums_of = [&](const Piece& piece) {
-      return all + (piece.positions.begin - origin) * width;
+    const int64_t width = features_.size(), origin = slices_[0].positions.begin;
+    Real* all = sums_.reserve((slices_.back().positions.end - origin) * width);
+    const auto sums_of = [&](const BagSlice& slice) {
+      return all + (slice.positions.begin - origin) * width;
     };
     for (int64_t f = 0; f < params_.filters; f += tiling_.filters) {
       check_interrupt();
-      for (const Piece& piece : pieces_) {
-        sort_winners(piece, {f, std::min(f + tiling_.filters, params_.filters)});
-        winners_.add_to(0, piece.positions.size(), sums_of(piece), width, f == 0);
+      for (const BagSlice& slice : slices_) {
+        sort_winners(slice, {f, std::min(f + tiling_.filters, params_.filters)});
+        winners_.add_to(0, slice.positions.size(), sums_of(slice), width, f == 0);
       }
     }
-    for (const Piece& piece : pieces_) {
-      for_each_run(piece.positions, piece.positions.size(),
+    for (const BagSlice& slice : slices_) {
+      for_each_run(slice.positions, slice.positions.size(),
                    [&](int64_t first, int64_t row, int64_t count) {
-                     write_rows(sums_of(piece) + first * width, row, count);
+                     write_rows(sums_of(slice) + first * width, row, count);
                    });
     }
-    pieces_.clear();
+    slices_.clear();
   }
 
-  void sort_winners(const Piece& piece, Range filters) {
-    const Bag& bag = bags_[piece.bag];
-    const int64_t before = group_of(piece) * params_.filters;
-    const Range rows{piece.positions.begin - bag.first_row, piece.positions.end - bag.first_row};
-    winners_.sort(bag, piece.bag, rows, filters,
+  void sort_winners(const BagSlice& slice, Range filters) {
+    const Bag& bag = bags_[slice.bag];
+    const int64_t before = group_of(slice) * params_.filters;
+    const Range rows{slice.positions.begin - bag.first_row, slice.positions.end - bag.first_row};
+    winners_.sort(bag, slice.bag, rows, filters,
                   read_tile({before + filters.begin, before + filters.end}), features_.size());
   }
 
@@ -225,7 +252,7 @@ class RowSums {
     return {tile_.data(), window * width};
   }
 
-  // The processor does not foresee such short and distant stretches. They need not exist.
+  // The processor does not foresee such short and distant runs. They need not exist.
   void prefetch_weights(int64_t first, int64_t count) const {
     const uintptr_t begin = reinterpret_cast<uintptr_t>(params_.weight) + first * convert_.bytes;
     for (int64_t byte = 0; byte < count * convert_.bytes; byte += kCacheLine)
@@ -280,7 +307,7 @@ class RowSums {
   const Converter<Real> convert_;
   WinnersByWindow<Real> winners_;
   Range features_{};
-  std::vector<Piece> pieces_;
+  std::vector<BagSlice> slices_;
   Buffer<Real> sums_, tile_;
   Range tile_filters_{}, tile_features_{};
 };
@@ -301,7 +328,7 @@ void row_gradients(const BackwardParams& params, const std::vector<Bag>& bags,
     RowSums<Real> sums(params, bags, tiling);
     for (int64_t task; queue.pop(task);) {
       const int64_t block = task / slices, first = task % slices * tiling.features;
-      sums.write({part_begin(rows, blocks, block), part_begin(rows, blocks, block + 1)},
+      sums.write(Range::part(rows, blocks, block),
                  {first, std::min(features, first + tiling.features)});
     }
   });

@@ -58,7 +58,7 @@ Sum(int64_t, int64_t, TermAt, Real*) -> Sum<Real, TermAt>;
 
 // Elements `begin .. end` of a sum, which fit in `kVectors` registers.
 template <class Real, int kVectors, int kWidth>
-struct Stretch {
+struct RegisterTile {
   int64_t begin, end;
 
   template <class TermAt>
@@ -98,16 +98,16 @@ OX_INLINE void with_fewest_vectors(int64_t begin, int64_t end, const Body& body)
     if (end - begin <= (kVectors - 1) * kWidth)
       return with_fewest_vectors<Real, kVectors - 1, kWidth>(begin, end, body);
   }
-  body(Stretch<Real, kVectors, kWidth>{begin, end});
+  body(RegisterTile<Real, kVectors, kWidth>{begin, end});
 }
 
-// Calls `body` with the one stretch that holds `count` elements, in the widest vectors that fit.
+// Calls `body` with the one tile that holds `count` elements, in the widest vectors that fit.
 template <class Real, int kVectors, int kWidth = kLanes<Real>, class Body>
-OX_INLINE void with_stretch(int64_t count, const Body& body) {
+OX_INLINE void with_register_tile(int64_t count, const Body& body) {
   if constexpr (kWidth * sizeof(Real) < 16) {
-    body(Stretch<Real, 1, 1>{0, count});
+    body(RegisterTile<Real, 1, 1>{0, count});
   } else if (count < kWidth) {
-    with_stretch<Real, 2, kWidth / 2>(count, body);
+    with_register_tile<Real, 2, kWidth / 2>(count, body);
   } else {
     with_fewest_vectors<Real, kVectors, kWidth>(0, count, body);
   }
@@ -118,8 +118,8 @@ template <class Real, class SumAt>
 OX_INLINE void add_terms(int64_t sums, int64_t count, bool from_zero, SumAt sum_at) {
   constexpr int kMostVectors = 8;
   if (count <= kMostVectors * kLanes<Real>) {
-    with_stretch<Real, kMostVectors>(count, [=](auto stretch) __attribute__((always_inline)) {
-      for (int64_t i = 0; i < sums; ++i) stretch.add(sum_at(i), from_zero);
+    with_register_tile<Real, kMostVectors>(count, [=](auto tile) __attribute__((always_inline)) {
+      for (int64_t i = 0; i < sums; ++i) tile.add(sum_at(i), from_zero);
     });
     return;
   }
@@ -128,7 +128,7 @@ OX_INLINE void add_terms(int64_t sums, int64_t count, bool from_zero, SumAt sum_
   for (int64_t i = 0; i < sums; ++i) {
     const auto sum = sum_at(i);
     for (int64_t begin = 0; begin < whole; begin += kLongest)
-      Stretch<Real, kMostVectors, kWidth>{begin, begin + kLongest}.add(sum, from_zero);
+      RegisterTile<Real, kMostVectors, kWidth>{begin, begin + kLongest}.add(sum, from_zero);
     with_fewest_vectors<Real, kMostVectors + 1, kWidth>(
         whole, count, [=](auto rest) __attribute__((always_inline)) { rest.add(sum, from_zero); });
   }

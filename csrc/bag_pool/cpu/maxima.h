@@ -11,22 +11,22 @@
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_pool::OX_ISA {
 
-template <class Real>
+template <class Stored>
 struct Window {
-  const Real* values;
-  int32_t slot;   // where the maxima of its piece begin
-  int32_t index;  // in its piece
+  const Stored* values;
+  int32_t slot;   // where the maxima of its segment begin
+  int32_t index;  // in its segment
 };
 
 struct Pair {
   int32_t window, filter;
 };
 
-// For each of several pieces and each filter, the `top` highest responses in falling order. NaN is
-// highest of all. A piece's windows must enter in order of their index, so that ties go to the
+// For each of several segments and each filter, the `top` highest responses in falling order. NaN
+// is highest of all. A segment's windows must enter in order of their index, so that ties go to the
 // first; one that cannot be among the highest may be left out.
 //
-// The layout is [piece, vector of filters, place, lane].
+// The layout is [segment, vector of filters, place, lane].
 template <class Real>
 class Maxima {
  public:
@@ -34,35 +34,38 @@ class Maxima {
   static constexpr int kWidth = kLanes<Real>;
 
   // `filters` is whole panels, and `windows` the most that enter at once.
-  Maxima(int64_t pieces, int64_t windows, int64_t filters, int64_t top)
-      : top(top), stride_(filters * top), values_(pieces * stride_), indices_(pieces * stride_) {
+  Maxima(int64_t segments, int64_t windows, int64_t filters, int64_t top)
+      : top(top),
+        stride_(filters * top),
+        values_(segments * stride_),
+        indices_(segments * stride_) {
     if (top == 1) return;
     const int64_t size = round_up(windows, kInsertedAtOnce);
     std::fill_n(queued_.reserve(size), size, broadcast(kNone));
     std::fill_n(queued_windows_.reserve(size), size, Vector<Index>{});
   }
 
-  int32_t slot_of(int64_t piece) const { return piece * stride_; }
+  int32_t slot_of(int64_t segment) const { return segment * stride_; }
 
   Places<Real> places(int32_t slot, uint64_t filter) const {
     return {&values_[offset(slot, filter)], &indices_[offset(slot, filter)], top};
   }
 
-  void clear(int64_t pieces) {
-    std::fill_n(values_.data(), pieces * stride_, kNone);
-    std::fill_n(indices_.data(), pieces * stride_, 0);
+  void clear(int64_t segments) {
+    std::fill_n(values_.data(), segments * stride_, kNone);
+    std::fill_n(indices_.data(), segments * stride_, 0);
   }
 
   // Only filters `first .. first + count`, which are whole vectors.
-  void clear(int64_t pieces, int64_t first, int64_t count) {
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      const Places<Real> own = places(slot_of(piece), first);
+  void clear(int64_t segments, int64_t first, int64_t count) {
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      const Places<Real> own = places(slot_of(segment), first);
       std::fill_n(own.values, count * top, kNone);
       std::fill_n(own.indices, count * top, 0);
     }
   }
 
-  // Copies the first `filters` of a piece as [filters, top]. Both arrays need room for whole
+  // Copies the first `filters` of a segment as [filters, top]. Both arrays need room for whole
   // panels.
   void read(int32_t slot, int64_t filters, Real* to_values, Index* to_indices) const {
     by_filter(&values_[slot], filters, to_values);
@@ -76,12 +79,13 @@ class Maxima {
   }
 
   // Enters finite responses. With one place they may come in any order. Otherwise those of one
-  // piece and filter must follow one another.
-  void enter_finite(const Real* responses, const Window<Real>* windows, const Pair* pairs,
+  // segment and filter must follow one another.
+  template <class Stored>
+  void enter_finite(const Real* responses, const Window<Stored>* windows, const Pair* pairs,
                     int64_t count) const {
     if (top > 1) return insert_pairs(responses, windows, pairs, count);
     for (int64_t p = 0; p < count; ++p) {
-      const Window<Real>& window = windows[pairs[p].window];
+      const Window<Stored>& window = windows[pairs[p].window];
       raise_one(responses[p], window, pairs[p].filter,
                 [](auto later, auto earlier, auto is_before) {
                   return (later > earlier) | ((later == earlier) & is_before);
@@ -90,7 +94,7 @@ class Maxima {
   }
 
   // Enters the first `rows` windows of a tile, whose others repeat the last of those. A tile may
-  // span several pieces, which keeps it full however short they are.
+  // span several segments, which keeps it full however short they are.
   template <int kVectors>
   OX_INLINE void enter_tile(const Vector<Real> (&responses)[kTileRows][kVectors],
                             const Window<Real>* windows, int64_t rows, int64_t filter) const {
@@ -144,8 +148,8 @@ class Maxima {
   }
 
   // With one place. In vectors, or the compiler would branch on an unpredictable comparison.
-  template <class Wins>
-  OX_INLINE void raise_one(Real response, const Window<Real>& window, int64_t filter,
+  template <class Stored, class Wins>
+  OX_INLINE void raise_one(Real response, const Window<Stored>& window, int64_t filter,
                            Wins wins) const {
     using Reals = Vector<Real, 16 / sizeof(Real)>;
     using Indices = Vector<Index, 16 / sizeof(Real)>;
@@ -233,13 +237,14 @@ class Maxima {
   }
 
   // Each filter's pairs queue in its lane, so that a vector of filters is served at once.
-  void insert_pairs(const Real* responses, const Window<Real>* windows, const Pair* pairs,
+  template <class Stored>
+  void insert_pairs(const Real* responses, const Window<Stored>* windows, const Pair* pairs,
                     int64_t count) const {
     for (int64_t p = 0; p < count;) {
       const int32_t slot = windows[pairs[p].window].slot, first = pairs[p].filter & -kWidth;
       int64_t longest = 0;
       for (int32_t at = 0, previous = -1; p < count; previous = pairs[p++].filter) {
-        const Window<Real>& window = windows[pairs[p].window];
+        const Window<Stored>& window = windows[pairs[p].window];
         const uint32_t lane = pairs[p].filter - first;
         if (lane >= kWidth || window.slot != slot) break;
         at &= -int32_t{pairs[p].filter == previous};

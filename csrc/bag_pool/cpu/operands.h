@@ -9,8 +9,7 @@
 #include "bag_pool/bags.h"
 #include "bag_pool/cpu/lookahead.h"
 #include "common/buffer.h"
-#include "common/half.h"
-#include "isa/target.h"
+#include "isa/convert.h"
 
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_pool::OX_ISA {
@@ -19,10 +18,15 @@ namespace ordinal_ext::bag_pool::OX_ISA {
 template <class Real>
 class Converter {
  public:
-  explicit Converter(DType dtype) {
+  explicit Converter(DType dtype) : Converter(dtype, dtype) {}
+
+  // float32 is read as if it had first been cast to a half-precision `cast`.
+  Converter(DType dtype, DType cast) {
     if constexpr (std::is_same_v<Real, float>) {
       if (dtype == DType::BFloat16) choose<BFloat16>();
       if (dtype == DType::Float16) choose<Float16>();
+      if (dtype == DType::Float32 && cast == DType::BFloat16) read = read_through<BFloat16>;
+      if (dtype == DType::Float32 && cast == DType::Float16) read = read_through<Float16>;
     }
   }
 
@@ -46,9 +50,22 @@ class Converter {
   static void read_as(const void* array, int64_t first, int64_t stride, int64_t count, Real* to) {
     const Stored* from = static_cast<const Stored*>(array) + first;
     if (stride == 1) {
-      for (int64_t i = 0; i < count; ++i) to[i] = from[i];
+      convert(from, count, to);
     } else {
       for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+    }
+  }
+
+  template <class Half>
+  static void read_through(const void* array, int64_t first, int64_t stride, int64_t count,
+                           Real* to) {
+    constexpr int64_t kAtOnce = 256;
+    for (int64_t done = 0; done < count; done += kAtOnce) {
+      const int64_t size = std::min(kAtOnce, count - done);
+      Half halves[kAtOnce];
+      read_as<Real>(array, first + done * stride, stride, size, to + done);
+      convert(to + done, size, halves);
+      convert(halves, size, to + done);
     }
   }
 
@@ -57,7 +74,7 @@ class Converter {
                        int64_t stride) {
     Stored* to = static_cast<Stored*>(array) + first;
     if (stride == 1) {
-      for (int64_t i = 0; i < count; ++i) to[i] = Stored(from[i]);
+      convert(from, count, to);
     } else {
       for (int64_t i = 0; i < count; ++i) to[i * stride] = Stored(from[i]);
     }
@@ -78,9 +95,12 @@ struct Matrix {
 template <class Real>
 class WindowReader {
  public:
-  explicit WindowReader(const Problem& problem)
+  explicit WindowReader(const Problem& problem) : WindowReader(problem, problem.dtype) {}
+
+  // See `Converter` for `cast`.
+  WindowReader(const Problem& problem, DType cast)
       : problem_(problem),
-        convert_(problem.dtype),
+        convert_(problem.dtype, cast),
         dense_rows_(problem.bags.feature_stride == 1 || problem.bags.features == 1),
         dense_bags_(dense_rows_ && problem.bags.row_stride == problem.bags.features),
         readable_(convert_.is_identity() && (problem.window == 1 ? dense_rows_ : dense_bags_)) {}
@@ -93,13 +113,20 @@ class WindowReader {
     return origin + bags.order[bag.first_row + row] * bags.row_stride;
   }
 
+  DType dtype() const { return problem_.dtype; }
+
+  // Whether each window is one row of `dtype()`, with nothing between its elements.
+  bool windows_are_stored_rows() const {
+    return dense_rows_ && problem_.window == 1 && problem_.padding == 0;
+  }
+  template <class Stored>
+  const Stored* stored_row(const Bag& bag, int64_t index) const {
+    return static_cast<const Stored*>(problem_.bags.x) + row_offset(bag, index);
+  }
+
   // Whether each window is one `row`, which can be read where it is in any order.
-  bool windows_are_rows() const {
-    return readable_ && problem_.window == 1 && problem_.padding == 0;
-  }
-  const Real* row(const Bag& bag, int64_t index) const {
-    return static_cast<const Real*>(problem_.bags.x) + row_offset(bag, index);
-  }
+  bool windows_are_rows() const { return readable_ && windows_are_stored_rows(); }
+  const Real* row(const Bag& bag, int64_t index) const { return stored_row<Real>(bag, index); }
 
   // Where the run of rows that follow one another in x, from `row` on, stops; by `end`.
   int64_t run_end(const Bag& bag, int64_t row, int64_t end) const {
@@ -189,19 +216,19 @@ class WindowReader {
 // Filters `first .. first + count`, counted over all groups, in the order of a window: [count,
 // window, features]. Uses `storage` if it must copy.
 template <class Real>
-Matrix<Real> read_filters(const Problem& problem, int64_t first, int64_t count,
-                          Buffer<Real>& storage) {
+const Real* read_filters(const Problem& problem, int64_t first, int64_t count,
+                         Buffer<Real>& storage) {
   const Converter<Real> convert(problem.dtype);
   const int64_t depth = problem.depth(), features = problem.bags.features;
   if (convert.is_identity() && problem.window == 1)
-    return {static_cast<const Real*>(problem.weight) + first * depth, depth};
+    return static_cast<const Real*>(problem.weight) + first * depth;
   Real* to = storage.reserve(count * depth);
   for (int64_t filter = first; filter < first + count; ++filter) {
     for (int64_t tap = 0; tap < problem.window; ++tap, to += features) {
       convert.read(problem.weight, filter * depth + tap, problem.window, features, to);
     }
   }
-  return {storage.data(), depth};
+  return storage.data();
 }
 
 }  // namespace ordinal_ext::bag_pool::OX_ISA

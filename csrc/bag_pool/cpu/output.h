@@ -1,4 +1,4 @@
-// Turns the maxima of whole bags, and of their pieces, into the results.
+// Turns the maxima of whole bags, and of their segments, into the results.
 #pragma once
 
 #include <algorithm>
@@ -67,14 +67,15 @@ class Output {
   Buffer<Real> bias_;
 };
 
-// The maxima of a piece that is not a whole bag, [filters, top]. They wait for the other pieces.
+// The maxima of a segment that is not a whole bag, [filters, top]. They wait for the other
+// segments.
 template <class Real>
 struct Partial {
   int64_t bag, windows;
   std::vector<Real> values;
   std::vector<int64_t> indices;
 
-  // Merges the next piece of the bag into this one.
+  // Merges the next segment of the bag into this one.
   void absorb(const Partial& later, int64_t top) {
     const Partial earlier = *this;
     windows += later.windows;
@@ -91,8 +92,8 @@ struct Partial {
   }
 };
 
-// Joins the pieces of each cut bag, in order. `partials` has one list for each run of the range of
-// filters that starts at `begin`.
+// Joins the segments of each cut bag, in order. `partials` has one list for each run of the range
+// of filters that starts at `begin`.
 template <class Real>
 void join_partials(std::vector<Partial<Real>>* partials, int64_t runs, int64_t begin, int64_t top,
                    const Output<Real>& output) {

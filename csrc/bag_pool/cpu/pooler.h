@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "bag_pool/cpu/blocks.h"
 #include "bag_pool/cpu/maxima.h"
 #include "bag_pool/cpu/operands.h"
 #include "bag_pool/cpu/response.h"
@@ -18,12 +19,11 @@ class Pooler {
  public:
   static constexpr int kPanel = kPanelFilters<Real>;
 
-  // With `few_windows`, the filters meet too few windows to be worth packing into panels.
-  Pooler(const Problem& problem, const Maxima<Real>& maxima, bool few_windows)
-      : problem_(problem), maxima_(maxima), depth_(problem.depth()), few_windows_(few_windows) {}
+  Pooler(const Workload& work, const Maxima<Real>& maxima)
+      : maxima_(maxima), depth_(work.depth), few_windows_(work.has_few_windows()) {}
 
-  void take_filters(int64_t first, int64_t count) {
-    filters_ = read_filters(problem_, first, count, converted_);
+  void take_filters(const Real* filters, int64_t count) {
+    filters_ = {filters, depth_};
     count_ = count;
     packed_.assign(ceil_div(count, kPanel), false);
   }
@@ -47,7 +47,8 @@ class Pooler {
 
   // Pools only `pairs`, in the order of `Maxima::enter_finite`. They need room for kPairsAtOnce
   // more.
-  void pool_finite_pairs(const Window<Real>* windows, Pair* pairs, int64_t count) {
+  template <class Stored>
+  void pool_finite_pairs(const Window<Stored>* windows, Pair* pairs, int64_t count) {
     Real* responses = responses_.reserve(count + kPairsAtOnce);
     respond_each(windows, pairs, count, responses);
     maxima_.enter_finite(responses, windows, pairs, count);
@@ -66,11 +67,13 @@ class Pooler {
   static constexpr int64_t kCachedBytes = 192 << 10;  // of panels, to stay in the L2 cache
 
   // `pairs` and `responses` need room for kPairsAtOnce more.
-  [[gnu::noinline]] void respond_each(const Window<Real>* windows, Pair* pairs, int64_t count,
+  template <class Stored>
+  [[gnu::noinline]] void respond_each(const Window<Stored>* windows, Pair* pairs, int64_t count,
                                       Real* responses) const {
     if (count > 0) std::fill_n(pairs + count, kPairsAtOnce, pairs[count - 1]);
     for (int64_t first = 0; first < count; first += kPairsAtOnce) {
-      const Real *values[kPairsAtOnce], *weights[kPairsAtOnce];
+      const Stored* values[kPairsAtOnce];
+      const Real* weights[kPairsAtOnce];
       OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
         values[p] = windows[pairs[first + p].window].values;
         weights[p] = filters_[pairs[first + p].filter];
@@ -101,14 +104,14 @@ class Pooler {
     for (int64_t first = begin; first < end; first += kPairsAtOnce) {
       const Real* weights[kPairsAtOnce];
       OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) weights[p] = filters_[first + p];
-      Lookahead ahead(weights[0], kPairsAtOnce * depth_ * sizeof(Real), ceil_div(count, kRows));
+      Lookahead ahead(weights[0], kPairsAtOnce * depth_ * sizeof(Real),
+                      ceil_div(count, kRows) * (depth_ / kGridStep));
       for (int64_t row = 0; row < count; row += kRows) {
-        ahead.step();
         const Real* values[kRows];
         OX_UNROLL for (int r = 0; r < kRows; ++r) values[r] =
             windows[std::min(row + r, count - 1)].values;
         Real responses[kRows][kPairsAtOnce];
-        respond_grid(values, weights, depth_, responses);
+        respond_grid(values, weights, depth_, ahead, responses);
         for (int r = 0; r < std::min<int64_t>(kRows, count - row); ++r) {
           for (int p = 0; p < kPairsAtOnce; ++p)
             maxima_.enter(responses[r][p], windows[row + r], first + p);
@@ -158,13 +161,12 @@ class Pooler {
     maxima_.enter_tile(responses, windows, rows, first);
   }
 
-  const Problem& problem_;
   const Maxima<Real>& maxima_;
   const int64_t depth_;
   const bool few_windows_;
   Matrix<Real> filters_{};
   int64_t count_ = 0;
-  Buffer<Real> converted_, panels_, responses_;
+  Buffer<Real> panels_, responses_;
   std::vector<char> packed_;  // a panel is packed when it is first needed
 };
 

@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "bag_pool/cpu/lookahead.h"
-#include "isa/vector.h"
+#include "isa/convert.h"
 
 OX_BEGIN_TARGET
 namespace ordinal_ext::bag_pool::OX_ISA {
@@ -109,23 +109,26 @@ constexpr int kPairsAtOnce = 4;
 template <class Real>
 struct Chains {
   static constexpr int kWidth = std::min(kChains, kLanes<Real>), kParts = kChains / kWidth;
-  using Operands = const Real* [kPairsAtOnce];
+  template <class Stored>
+  using Operands = const Stored* [kPairsAtOnce];
 
   Vector<Real, kWidth> sums[kPairsAtOnce][kParts] = {};
 
   // Adds elements `k .. k + kChains`.
-  OX_INLINE void advance(const Operands& windows, const Operands& filters, int64_t k) {
+  template <class Stored>
+  OX_INLINE void advance(const Operands<Stored>& windows, const Operands<Real>& filters, int64_t k) {
     OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
       OX_UNROLL for (int part = 0; part < kParts; ++part) {
         const int64_t at = k + part * kWidth;
-        sums[p][part] = multiply_add(load_n<kWidth>(windows[p] + at),
+        sums[p][part] = multiply_add(load_reals<kWidth>(windows[p] + at),
                                      load_n<kWidth>(filters[p] + at), sums[p][part]);
       }
     }
   }
 
   // Adds the odd elements, `k .. depth`, and then the chains.
-  OX_INLINE void finish(const Operands& windows, const Operands& filters, int64_t k, int64_t depth,
+  template <class Stored>
+  OX_INLINE void finish(const Operands<Stored>& windows, const Operands<Real>& filters, int64_t k, int64_t depth,
                         Real* responses) {
     if (k < depth) {
       static constexpr Real kNumbers[kChains] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -156,8 +159,8 @@ struct Chains {
 };
 
 // The deep responses of `filters[p]` to `windows[p]`.
-template <class Real>
-OX_INLINE void respond_pairs(const Real* const (&windows)[kPairsAtOnce],
+template <class Real, class Stored>
+OX_INLINE void respond_pairs(const Stored* const (&windows)[kPairsAtOnce],
                              const Real* const (&filters)[kPairsAtOnce], int64_t depth,
                              Real* responses) {
   Chains<Real> chains;
@@ -170,14 +173,17 @@ template <class Real>
 constexpr int kGridRows =
     std::clamp(kVectorRegisters * 3 / 4 / (kPairsAtOnce * Chains<Real>::kParts), 1, 4);
 
+constexpr int64_t kGridStep = 4 * kChains;  // elements between steps of a lookahead
+
 // The deep responses of each of `filters` to each of `windows`. Unlike a tile, it needs no panel.
 template <class Real, int kRows>
 OX_INLINE void respond_grid(const Real* const (&windows)[kRows],
                             const Real* const (&filters)[kPairsAtOnce], int64_t depth,
-                            Real (&responses)[kRows][kPairsAtOnce]) {
+                            Lookahead& ahead, Real (&responses)[kRows][kPairsAtOnce]) {
   Chains<Real> chains[kRows];
   int64_t k = 0;
   for (; k + kChains <= depth; k += kChains) {
+    if (k % kGridStep == 0) ahead.step();
     OX_UNROLL for (int r = 0; r < kRows; ++r) chains[r].advance(
         {windows[r], windows[r], windows[r], windows[r]}, filters, k);
   }

@@ -14,4 +14,12 @@ struct ScreenCounts {
   int64_t recomputed = 0;
 };
 
+// For the whole process.
+void set_screening(ScreenProduct product);
+ScreenProduct screening();
+
+void add_screen_counts(ScreenCounts counts);
+// What has been added since the last call.
+ScreenCounts take_screen_counts();
+
 }  // namespace ordinal_ext::bag_pool

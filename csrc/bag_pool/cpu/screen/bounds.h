@@ -36,7 +36,7 @@ struct alignas(kCacheLine) PanelTerms {
   int32_t start[kScreenPanel];  // of the sums
 };
 
-// The vector that is taken from each row of a piece.
+// The vector that is taken from each row of a segment.
 struct Centre {
   const float* values;  // null for the origin
   float norm;
@@ -53,8 +53,8 @@ inline int32_t sum_of_bytes(const int32_t* words, int64_t count) {
 }
 
 // `words` and `terms` need room for a whole batch. Returns whether the rows are in range.
-template <class Product>
-bool quantise_rows(const Batch& rows, Centre centre, int32_t* words, RowTerms terms,
+template <class Product, class Stored>
+bool quantise_rows(const Batch<Stored>& rows, Centre centre, int32_t* words, RowTerms terms,
                    Lookahead& lookahead) {
   const auto around = [&](auto middle) OX_INLINE_LAMBDA {
     Lookahead ahead = lookahead;  // no store of the kernel can alias a copy
@@ -75,7 +75,7 @@ bool quantise_rows(const Batch& rows, Centre centre, int32_t* words, RowTerms te
 
 // Likewise, for the lanes of `terms` from `lane` on.
 template <class Product>
-bool quantise_filters(const Batch& filters, int32_t* words, PanelTerms& terms, int lane,
+bool quantise_filters(const Batch<float>& filters, int32_t* words, PanelTerms& terms, int lane,
                       Lookahead ahead) {
   Scaling filter = measure<Product>(filters, Origin{}, Product::kFilterLimit, ahead);
   if (!filter.in_range()) return false;
@@ -87,7 +87,7 @@ bool quantise_filters(const Batch& filters, int32_t* words, PanelTerms& terms, i
   store(terms.norm + lane, kSafety * (filter.scale * filter.norm + residual));
   store(terms.residual + lane, kSafety * residual);
   const int64_t width = words_in(filters.depth, Product::kBits);
-  for (int f = 0; f < std::min<int64_t>(filters.count, Batch::kSize) && Product::kRowOffset; ++f)
+  for (int f = 0; f < std::min<int64_t>(filters.count, kBatchSize) && Product::kRowOffset; ++f)
     terms.start[lane + f] = -Product::kRowOffset * sum_of_bytes(words + f * width, width);
   return true;
 }
@@ -110,6 +110,12 @@ struct Thresholds {
 
   explicit Thresholds(int64_t top) : top(top) {
     for (int64_t place = 0; place < top; ++place) places[place] = StripBounds::lowest();
+  }
+
+  // Only the highest of each batch of rows enters. With enough batches, few hold two of the highest
+  // of all.
+  static int64_t batch_size(int64_t rows, int64_t top) {
+    return top == 1 ? rows : std::max<int64_t>(rows / (4 * top), 1);
   }
 
   const StripBounds& last() const { return places[top - 1]; }
@@ -174,12 +180,9 @@ class StripProducts {
     return highest;
   }
 
-  // Bounds those rows, and enters the highest of each batch of them. With enough batches, few hold
-  // two of the highest of all.
+  // Bounds those rows, and enters them among the thresholds.
   void bound(int64_t begin, int64_t end, Thresholds& thresholds) const {
-    const int64_t count = end - begin;
-    const int64_t batch =
-        thresholds.top == 1 ? count : std::max<int64_t>(count / (4 * thresholds.top), 1);
+    const int64_t batch = Thresholds::batch_size(end - begin, thresholds.top);
     for (; begin < end; begin += batch)
       thresholds.enter(bound(begin, std::min(end, begin + batch)));
   }

@@ -35,11 +35,11 @@ class QuantisedFilters {
     const int64_t count = std::min<int64_t>(kScreenPanel, pooler_.filter_count() - first);
     PanelTerms& terms = terms_.reserve(states_.size())[first / kScreenPanel] = {};
     int32_t* scratch = words_.reserve((states_.size() + 1) * kScreenPanel * width_);
-    const float* filters[kScreenPanel];
-    for (int f = 0; f < count; ++f) filters[f] = pooler_.filters()[first + f];
-    for (int lane = 0; lane < count; lane += Batch::kSize) {
-      const Lookahead ahead(filters[lane], Batch::kSize * depth_ * sizeof(float),
-                            quantising_steps(Batch::kSize, width_));
+    Window<float> filters[kScreenPanel];
+    for (int f = 0; f < count; ++f) filters[f].values = pooler_.filters()[first + f];
+    for (int lane = 0; lane < count; lane += kBatchSize) {
+      const Lookahead ahead(filters[lane].values, kBatchSize * depth_ * sizeof(float),
+                            quantising_steps(kBatchSize, width_));
       if (!kernels_.quantise_filters({filters + lane, count - lane, depth_},
                                      scratch + lane * width_, terms, lane, ahead))
         return false;

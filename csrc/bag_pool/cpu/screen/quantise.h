@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "bag_pool/cpu/maxima.h"
 #include "bag_pool/cpu/screen/product.h"
 #include "common/threads.h"
 
@@ -17,19 +18,25 @@ using Floats = Vector<float>;
 
 // Vectors are quantised a batch at a time, with a lane for each one's norm and scale. That shares
 // the sums across lanes and the divisions, whose latency would outweigh a shallow vector.
-struct Batch {
-  static constexpr int kSize = kLanes<float>;
+constexpr int kBatchSize = kLanes<float>;
 
-  const float* const* vectors;
-  int64_t count, depth;  // it takes only the first kSize
+// Half precision is converted in registers, as it is read.
+template <class Stored>
+struct Batch {
+  const Window<Stored>* vectors;
+  int64_t count, depth;  // it takes only the first kBatchSize
 };
 
 // A centre that takes no time to subtract.
 struct Origin {};
 
-OX_INLINE Floats load_centred(const float* vector, Origin, int64_t at) { return load(vector + at); }
-OX_INLINE Floats load_centred(const float* vector, const float* centre, int64_t at) {
-  return load(vector + at) - load(centre + at);
+template <class Stored>
+OX_INLINE Floats load_centred(const Stored* vector, Origin, int64_t at) {
+  return load_floats(vector + at);
+}
+template <class Stored>
+OX_INLINE Floats load_centred(const Stored* vector, const float* centre, int64_t at) {
+  return load_floats(vector + at) - load(centre + at);
 }
 
 // For y = vector - centre, the integers are q = round(scale * y).
@@ -39,7 +46,7 @@ struct Scaling {
 
   // False for NaN.
   bool in_range() const {
-    return lanes_at_least(broadcast(kMaxNorm), norm) == (1u << Batch::kSize) - 1;
+    return lanes_at_least(broadcast(kMaxNorm), norm) == (1u << kBatchSize) - 1;
   }
 };
 
@@ -53,14 +60,14 @@ constexpr int kInterleaved = 4;
 
 // A few vectors of a batch, less a centre. They are read together to hide the latency of their
 // sums.
-template <class Centre>
+template <class Stored, class Centre>
 class Interleaved {
  public:
   // Beyond the batch's end, the last vector repeats.
-  OX_INLINE Interleaved(const Batch& batch, int first, Centre centre)
+  OX_INLINE Interleaved(const Batch<Stored>& batch, int first, Centre centre)
       : centre_(centre), depth_(first < batch.count ? batch.depth : 0) {
     OX_UNROLL for (int v = 0; v < kInterleaved; ++v) vectors_[v] =
-        batch.vectors[std::min<int64_t>(first + v, batch.count - 1)];
+        batch.vectors[std::min<int64_t>(first + v, batch.count - 1)].values;
   }
 
   // Calls `body(part_of)` for each step, where `part_of(v, part)` loads a part of vector `v`. A
@@ -83,7 +90,7 @@ class Interleaved {
   }
 
  private:
-  const float* vectors_[kInterleaved];
+  const Stored* vectors_[kInterleaved];
   const Centre centre_;
   const int64_t depth_;
 };
@@ -94,11 +101,11 @@ OX_INLINE Floats square_roots(Floats squares) {
 }
 
 // Finds the norms, and the scales that bring the vectors to `limit`.
-template <class Product, class Centre>
-OX_INLINE Scaling measure(const Batch& batch, Centre centre, float limit, Lookahead& ahead) {
+template <class Product, class Stored, class Centre>
+OX_INLINE Scaling measure(const Batch<Stored>& batch, Centre centre, float limit, Lookahead& ahead) {
   constexpr int kParts = 32 / Product::kBits;
-  Floats all_squares[Batch::kSize], all_largest[Batch::kSize];
-  for (int first = 0; first < Batch::kSize; first += kInterleaved) {
+  Floats all_squares[kBatchSize], all_largest[kBatchSize];
+  for (int first = 0; first < kBatchSize; first += kInterleaved) {
     Floats squares[kInterleaved] = {}, largest[kInterleaved] = {};
     const auto step = [&](auto part_of) OX_INLINE_LAMBDA {
       ahead.step();
@@ -110,7 +117,7 @@ OX_INLINE Scaling measure(const Batch& batch, Centre centre, float limit, Lookah
         }
       }
     };
-    Interleaved<Centre>(batch, first, centre).template for_each_step<kParts>(step);
+    Interleaved<Stored, Centre>(batch, first, centre).template for_each_step<kParts>(step);
     OX_UNROLL for (int v = 0; v < kInterleaved; ++v) {
       all_squares[first + v] = squares[v];
       all_largest[first + v] = largest[v];
@@ -121,10 +128,10 @@ OX_INLINE Scaling measure(const Batch& batch, Centre centre, float limit, Lookah
   return Scaling{limit / size, norm};
 }
 
-// Writes `q + kOffset` to `words`, which need room for [Batch::kSize, words_in(depth)]. Returns the
+// Writes `q + kOffset` to `words`, which need room for [kBatchSize, words_in(depth)]. Returns the
 // residuals: the norms of scale * y - q, or without `kMeasures` the most that those can be.
-template <int kBits, int kOffset, bool kMeasures, class Centre>
-OX_INLINE Floats round_to_words(const Batch& batch, Centre centre, Floats scale, int32_t* words,
+template <int kBits, int kOffset, bool kMeasures, class Stored, class Centre>
+OX_INLINE Floats round_to_words(const Batch<Stored>& batch, Centre centre, Floats scale, int32_t* words,
                                 Lookahead& ahead) {
   using Bits = Vector<uint32_t>;
   // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits. With a bias, none is
@@ -136,8 +143,8 @@ OX_INLINE Floats round_to_words(const Batch& batch, Centre centre, Floats scale,
   const Floats magic = broadcast(0x1.8p23f + kBias);
   const int64_t width = words_in(batch.depth, kBits);
 
-  Floats all_squares[Batch::kSize];
-  for (int first = 0; first < Batch::kSize; first += kInterleaved) {
+  Floats all_squares[kBatchSize];
+  for (int first = 0; first < kBatchSize; first += kInterleaved) {
     Floats scales[kInterleaved], squares[kInterleaved] = {};
     OX_UNROLL for (int v = 0; v < kInterleaved; ++v) scales[v] = broadcast(scale[first + v]);
     int32_t* to = words + first * width;
@@ -155,7 +162,7 @@ OX_INLINE Floats round_to_words(const Batch& batch, Centre centre, Floats scale,
       }
       to += kLanes<float>;
     };
-    Interleaved<Centre>(batch, first, centre).template for_each_step<kParts>(step);
+    Interleaved<Stored, Centre>(batch, first, centre).template for_each_step<kParts>(step);
     OX_UNROLL for (int v = 0; v < kInterleaved; ++v) all_squares[first + v] = squares[v];
   }
   if constexpr (kMeasures) return square_roots(fold_each<false>(all_squares));
@@ -171,7 +178,7 @@ constexpr int64_t quantising_steps(int64_t count, int64_t width) {
 // overflow: not even if a row is at its highest on the elements of one sign, and zero on the
 // others.
 template <class Product>
-OX_INLINE Floats max_short_sum_scales(const Batch& filters) {
+OX_INLINE Floats max_short_sum_scales(const Batch<float>& filters) {
   constexpr int kTerms = 2 * kRunWords;
   constexpr float kRoom = INT16_MAX / (2 * Product::kRowOffset) - 0.51f * kTerms;  // for rounding
   const auto heaviest_run = [](Floats sizes) OX_INLINE_LAMBDA {
@@ -184,8 +191,8 @@ OX_INLINE Floats max_short_sum_scales(const Batch& filters) {
     }
     return most;
   };
-  float heaviest[Batch::kSize] = {};
-  for (int first = 0; first < Batch::kSize; first += kInterleaved) {
+  float heaviest[kBatchSize] = {};
+  for (int first = 0; first < kBatchSize; first += kInterleaved) {
     const auto step = [&](auto part_of) OX_INLINE_LAMBDA {
       OX_UNROLL for (int v = 0; v < kInterleaved; ++v) {
         const Floats low = part_of(v, 0), high = part_of(v, 1), zero{};
@@ -194,7 +201,7 @@ OX_INLINE Floats max_short_sum_scales(const Batch& filters) {
         heaviest[first + v] = maximum(maximum(positive, negative), heaviest[first + v]);
       }
     };
-    Interleaved<Origin>(filters, first, {}).template for_each_step<2>(step);
+    Interleaved<float, Origin>(filters, first, {}).template for_each_step<2>(step);
   }
   return kRoom / (load(heaviest) + kMinNorm);
 }

@@ -14,9 +14,9 @@ namespace ordinal_ext::bag_pool::OX_ISA {
 // Of one block and one panel.
 class Survivors {
  public:
-  Survivors(int64_t block_windows, int64_t block_pieces)
-      : runs_(block_windows / kRun + block_pieces),
-        marks_((block_windows / kRun + block_pieces) * kScreenPanel + 1),
+  Survivors(int64_t block_windows, int64_t block_segments)
+      : runs_(block_windows / kRun + block_segments),
+        marks_((block_windows / kRun + block_segments) * kScreenPanel + 1),
         pairs_(block_windows * kScreenPanel + kPairsAtOnce) {}
 
   void clear() { marked_ = count_ = 0; }
