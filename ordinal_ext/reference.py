@@ -194,15 +194,24 @@ def maxsim(
     *,
     query_mask: Tensor | None = None,
     document_mask: Tensor | None = None,
+    document_lengths: Tensor | None = None,
+    document_offsets: Tensor | None = None,
+    candidates: Tensor | None = None,
     allow_tf32: bool | None = None,
 ) -> Tensor:
     real = torch.promote_types(queries.dtype, torch.float32)
     queries, documents, own = queries.to(real), documents.to(real), documents.dim() == 4
-    scores = [queries.new_empty(0, documents.shape[-3])]
+    layout = {"mask": document_mask, "lengths": document_lengths, "offsets": document_offsets}
+    scores = []
     for q, query in enumerate(queries):
         rows = query if query_mask is None else query[query_mask[q].bool()]
-        mask = document_mask[q] if own and document_mask is not None else document_mask
-        maxima = bag_max_conv(documents[q] if own else documents, rows, mask=mask)
+        bags: dict[str, Any] = {
+            name: value[q] if own else value for name, value in layout.items() if value is not None
+        }
+        maxima = bag_max_conv(documents[q] if own else documents, rows, **bags)
         assert isinstance(maxima, Tensor)
-        scores.append(maxima.sum(1)[None])
-    return torch.cat(scores)
+        totals = maxima.sum(1)
+        if candidates is not None:
+            totals = F.pad(totals, (0, 1), value=-torch.inf)[candidates[q].long()]
+        scores.append(totals)
+    return torch.stack(scores) if scores else queries.new_empty(0, 0)

@@ -8,7 +8,9 @@
 #include "binding/bag_rows.h"
 #include "binding/library.h"
 #include "binding/losses.h"
+#include "binding/maxsim.h"
 #include "cnnpor_loss/cpu.h"
+#include "maxsim/cpu.h"
 #include "pos_at_top_loss/cpu.h"
 #include "rank_hinge/cpu.h"
 
@@ -35,6 +37,15 @@ struct BagsOnCpu {
   }
   static void run(const BagPoolInputs&, const BagPoolBackwardCall& call) {
     bag_pool::backward_on_cpu(call.params, torch_threads());
+  }
+};
+
+struct MaxsimOnCpu {
+  static void run(const MaxsimInputs&, const MaxsimCall& call) {
+    maxsim::forward_on_cpu(call.params, torch_threads());
+  }
+  static void run(const MaxsimInputs&, const MaxsimBackwardCall& call) {
+    maxsim::backward_on_cpu(call.params, torch_threads());
   }
 };
 
@@ -69,6 +80,14 @@ STABLE_TORCH_LIBRARY(ordinal_ext, torch_library) {
       "bag_pool_backward(Tensor grad_values, Tensor? values, Tensor indices, Tensor x, "
       "Tensor weight, Tensor table, Tensor? order, int padding, int activation, SymInt groups, "
       "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)");
+  library.def(
+      "maxsim(Tensor queries, Tensor documents, Tensor? offsets, Tensor? lengths, "
+      "Tensor? candidates, Tensor? query_mask, Tensor? document_mask, bool keeps_winners, "
+      "bool allow_tf32) -> (Tensor, Tensor)");
+  library.def(
+      "maxsim_backward(Tensor queries, Tensor documents, Tensor? offsets, Tensor? lengths, "
+      "Tensor? candidates, Tensor grad_scores, Tensor winners, bool wants_queries, "
+      "bool wants_documents) -> (Tensor, Tensor)");
   library.def("mask_rows(Tensor mask) -> (Tensor, Tensor)");
   library.def("batch_rows(Tensor batch, SymInt num_bags) -> (Tensor, Tensor)");
 }
@@ -77,6 +96,7 @@ STABLE_TORCH_LIBRARY_IMPL(ordinal_ext, CPU, torch_library) {
   Library library(torch_library);
   LossOps<LossesOnCpu>::implement(library);
   BagPoolOps<BagsOnCpu>::implement(library);
+  MaxsimOps<MaxsimOnCpu>::implement(library);
   BagRowsOps<BagRowsOnCpu>::implement(library);
 }
 

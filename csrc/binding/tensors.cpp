@@ -7,12 +7,13 @@
 
 namespace ordinal_ext::binding {
 
-std::string shape_name(const Tensor& tensor) {
+static std::string shape_name(torch::headeronly::IntHeaderOnlyArrayRef shape) {
   std::string name;
-  for (const int64_t size : tensor.sizes())
-    name += (name.empty() ? "" : ", ") + std::to_string(size);
+  for (const int64_t size : shape) name += (name.empty() ? "" : ", ") + std::to_string(size);
   return "[" + name + "]";
 }
+
+std::string shape_name(const Tensor& tensor) { return shape_name(tensor.sizes()); }
 
 std::string dtype_name(const Tensor& tensor) {
   switch (tensor.scalar_type()) {
@@ -109,8 +110,12 @@ Tensor allocate(const Tensor& like, torch::headeronly::IntHeaderOnlyArrayRef sha
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(like.get(), &device_type));
   const auto code = torch::stable::detail::to<int32_t>(torch::stable::detail::from(dtype));
   AtenTensorHandle handle;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), code,
-                                                  device_type, like.get_device_index(), &handle));
+  if (aoti_torch_empty_strided(shape.size(), shape.data(), strides.data(), code, device_type,
+                               like.get_device_index(), &handle) != AOTI_TORCH_SUCCESS) {
+    double bytes = aoti_torch_dtype_element_size(code);
+    for (const int64_t size : shape) bytes *= size;
+    throw OutOfMemory(bytes, "a tensor of shape " + shape_name(shape) + " on " + device_name(like));
+  }
   const Tensor tensor(handle);
   if (tensor.is_cpu()) advise_huge_pages(tensor.data_ptr(), tensor.numel() * tensor.element_size());
   return tensor;

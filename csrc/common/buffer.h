@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 
+#include "common/check.h"
 #include "common/huge_pages.h"
 
 namespace ordinal_ext {
@@ -20,7 +21,8 @@ class Buffer {
   // Makes room for `size` elements. Growing discards the contents.
   T* reserve(int64_t size) {
     if (size > capacity_) {
-      data_.reset(static_cast<T*>(::operator new(size * sizeof(T), kAlignment)));
+      data_.reset(static_cast<T*>(::operator new(size * sizeof(T), kAlignment, std::nothrow)));
+      if (!data_) throw OutOfMemory(double(size) * sizeof(T), "a kernel's scratch space");
       advise_huge_pages(data(), size * sizeof(T));
       capacity_ = size;
     }

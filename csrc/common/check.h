@@ -1,8 +1,10 @@
 // Errors that reach the user with nothing but their message.
 #pragma once
 
+#include <new>
 #include <sstream>
 #include <stdexcept>
+#include <string>
 
 namespace ordinal_ext {
 
@@ -12,6 +14,22 @@ template <class... Parts>
   (message << ... << parts);
   throw std::invalid_argument(message.str());
 }
+
+// Python sees it as a MemoryError.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  OutOfMemory(double bytes, const std::string& purpose) {
+    std::ostringstream message;
+    message.precision(3);
+    message << "out of memory: could not allocate " << bytes / 1e9 << " GB for " << purpose;
+    message_ = message.str();
+  }
+
+  const char* what() const noexcept override { return message_.c_str(); }
+
+ private:
+  std::string message_;
+};
 
 }  // namespace ordinal_ext
 

@@ -79,7 +79,11 @@ def pairs_and_candidates(_, x, lengths):
     documents, mask = with_holes(x, lengths)
     queries = documents[:, :3] * lengths[:, None, None] / 8
     pairs = ox.maxsim(queries, documents, query_mask=mask[:, :3], document_mask=mask)
-    return torch.cat([pairs, ox.maxsim(queries, torch.stack([documents, -documents], 1))], 1)
+    own = ox.maxsim(queries, torch.stack([documents, -documents], 1))
+    ids = torch.stack([lengths % 2, lengths * 0 - 1, lengths * 0], 1)
+    reranked = ox.maxsim(queries, x, document_lengths=lengths, candidates=ids).clamp(min=-9)
+    offsets = nn.functional.pad(lengths.cumsum(0), (1, 0))
+    return torch.cat([pairs, own, reranked, ox.maxsim(queries, x, document_offsets=offsets)], 1)
 
 
 def score_module(loss, x, ranks):

@@ -33,3 +33,9 @@ def test_the_text_cnn():
 def test_the_fused_code_agrees_with_the_usual(name, capsys):
     run(name)  # which asserts it
     assert "agree" in capsys.readouterr().out
+
+
+def test_the_search_finds_the_document_that_each_query_came_from():
+    sources, found, reranked = run("search.py")
+    assert found[:, 0].tolist() == reranked[:, 0].tolist() == sources.tolist()
+    assert reranked.min() >= 0

@@ -16,12 +16,11 @@ NAMES = ["x", "lengths", "mask"]
 class Padded(nn.Module):
     """Every pooling op, with each way to give padded bags."""
 
-    def __init__(self, candidates=True):
+    def __init__(self):
         super().__init__()
         self.best = ox.nn.BagMaxConv(4, 5, window=3, padding=1, activation="relu")
         self.top = ox.nn.BagTopKConv(4, 3, k=4, window=2)
         self.tied = ox.nn.BagMaxConv.from_linear(nn.Linear(4, 6), share=True)
-        self.candidates = candidates
         for parameter in self.parameters():  # sums are then exact, and ties common
             parameter.data = torch.randint_like(parameter, -2, 3)
 
@@ -33,7 +32,8 @@ class Padded(nn.Module):
             *self.top(x, mask=mask, return_indices=True),
             self.tied(full),
             ox.maxsim(x, x, query_mask=mask, document_mask=mask),
-            *([ox.maxsim(full, own[0], document_mask=own[1])] if self.candidates else []),
+            ox.maxsim(full, own[0], document_mask=own[1]),
+            ox.maxsim(full, full.half(), document_lengths=lengths, candidates=mask[:, :1] - 1),
         )
 
 
@@ -97,7 +97,7 @@ def test_a_trace_is_saved_loaded_and_trained_at_other_sizes():
         return torch.randn(rows, 4), torch.arange(rows) % 3
 
     for model, example, inputs in (
-        (Padded(candidates=False), draw(3, 7), draw(8, 40)),
+        (Padded(), draw(3, 7), draw(8, 40)),
         (Packed(), packed(5), packed(11)),
     ):
         file = io.BytesIO()
@@ -112,9 +112,25 @@ def test_a_trace_is_saved_loaded_and_trained_at_other_sizes():
         torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("traced", [True, False], ids=["trace", "export"])
+def test_maxsim_recorded_without_gradients_still_trains(traced):
+    class Search(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.queries = nn.Parameter(torch.randn(2, 3, 4))
+
+        def forward(self, x, mask):
+            return ox.maxsim(2 * self.queries, x, document_mask=mask)
+
+    model, (x, _, mask) = Search(), draw(3, 7)
+    with torch.set_grad_enabled(traced):
+        record = torch.jit.trace if traced else lambda *given: torch.export.export(*given).module()
+        recorded = record(model, (x, mask))
+    found = [torch.autograd.grad(each(x, mask).sum(), each.queries) for each in (recorded, model)]
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
 def test_a_trace_refuses_what_it_would_get_wrong():
-    with pytest.raises(RuntimeError, match=r"own candidates; use torch\.export"):
-        torch.jit.trace(Padded(), draw(3, 7))
     x, batch = torch.ones(2, 1), torch.tensor([0, 1])
     with pytest.raises(ValueError, match="needs num_bags"):
         torch.jit.trace(lambda x, batch: ox.bag_max_conv(x, x, batch=batch), (x, batch))

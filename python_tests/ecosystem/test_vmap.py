@@ -87,6 +87,19 @@ def test_maxsim(device, documents, mapped):
     assert_vmap_is_the_loop(grad(loss, (0, 1)), [*rows, mask > 0], mapped)
 
 
+@pytest.mark.parametrize("wanted", [(0,), (0, 1)], ids=["queries", "both"])
+@pytest.mark.parametrize("mapped", [{0}, {1}, {2}, {3}, {0, 3}, {0, 1, 2, 3}], ids=str)
+def test_maxsim_over_a_store(device, wanted, mapped):
+    def loss(queries, rows, lengths, ids):
+        scores = ox.maxsim(queries, rows, document_lengths=lengths, candidates=ids)
+        return scores.clamp(min=-99).square().sum()
+
+    rows, _, _, lengths = draw("lengths", device)
+    ids = torch.randint(-1, BAGS, (SAMPLES, 2, 5), device=device)
+    queries = integers(SAMPLES, 2, 3, 2, device=device)
+    assert_vmap_is_the_loop(grad(loss, wanted), [queries, rows, lengths, ids], mapped)
+
+
 def test_an_ensemble_on_a_jagged_tensor_with_holes(device):
     offsets, lengths = (torch.tensor(each, device=device) for each in ([1, 4, 8], [2, 3]))
     x = torch.nested.nested_tensor_from_jagged(integers(9, 2, device=device), offsets, lengths)

@@ -150,10 +150,38 @@ def test_a_bad_batch(changes, message):
         ({"queries": [[[0.0]]]}, "queries.*list"),
         ({"documents": None}, "documents.*None"),
         ({"queries": torch.zeros(3, 4)}, r"queries.*\[3, 4\] and \[5, 6, 4\]"),
-        ({"documents": torch.zeros(6, 4)}, r"documents.*\[2, 3, 4\] and \[6, 4\]"),
+        ({"documents": torch.zeros(6, 4)}, r"\[6, 4\], need document_lengths or document_offsets"),
         ({"documents": torch.zeros(5, 6, 7)}, r"\[2, 3, 4\] and \[5, 6, 7\]"),
         ({"documents": torch.zeros(1, 2, 6, 4)}, r"\[2, 3, 4\] and \[1, 2, 6, 4\]"),
-        ({"documents": torch.zeros(5, 6, 4).half()}, "documents.*float32 and torch.float16"),
+        ({"documents": torch.zeros(5, 6, 4).double()}, "documents.*float32 and torch.float64"),
+        ({"queries": torch.zeros(2, 3, 4).half()}, "documents.*float16 and torch.float32"),
+        ({"document_offsets": torch.arange(6)}, "document_offsets go with packed"),
+        ({"document_lengths": torch.ones(5)}, "document_lengths.*integer.*float32"),
+        ({"document_lengths": torch.ones(4).long()}, r"document_lengths.*\[4\].*need \[5\]"),
+        ({"document_lengths": torch.arange(3, 8)}, r"document_lengths\[4\] is 7.*0\.\.6"),
+        (
+            {"document_lengths": torch.ones(5).long(), "document_mask": torch.ones(5, 6).bool()},
+            "document_mask or document_lengths, not both",
+        ),
+        (
+            {"documents": torch.zeros(6, 4), "document_lengths": torch.tensor([2, 3])},
+            "sum to the 6 rows of documents, but they sum to 5",
+        ),
+        (
+            {"documents": torch.zeros(6, 4), "document_offsets": torch.tensor([0, 5])},
+            r"end at the 6 rows of documents, but document_offsets\[1\] is 5",
+        ),
+        (
+            {"documents": torch.zeros(6, 4), "document_offsets": torch.tensor([1, 6])},
+            r"document_offsets\[0\] is 1",
+        ),
+        ({"candidates": [[0], [1]]}, "candidates.*list"),
+        ({"candidates": torch.zeros(2, 1)}, "candidates.*integer.*float32"),
+        ({"candidates": torch.zeros(2).long()}, r"candidates.*\[2\], but must be \[2, C\]"),
+        (
+            {"documents": torch.zeros(2, 1, 6, 4), "candidates": torch.zeros(2, 1).long()},
+            "each query's own, so drop candidates",
+        ),
         ({"query_mask": torch.ones(2, 3)}, "query_mask is torch.float32.*bool"),
         ({"query_mask": torch.ones(1, 3).bool()}, r"query_mask.*\[1, 3\].*needs \[2, 3\]"),
         ({"document_mask": torch.ones(5, 6)}, "document_mask is torch.float32.*bool"),
@@ -201,3 +229,8 @@ def test_nested_tensors_that_are_not_bags(device):
         ox.bag_max_conv(jagged.transpose(1, 2), weight)
     with pytest.raises(ERRORS, match=r"torch\.jagged"):
         ox.bag_max_conv(torch.nested.nested_tensor(bags), weight)
+
+
+def test_a_result_that_cannot_be_allocated_says_memory_and_its_size():
+    with pytest.raises(MemoryError, match=r"out of memory.* 8e\+03 GB .*\[1000000000002\] on cpu"):
+        ox.bag_max_conv(torch.ones(2, 1), torch.ones(1, 1), batch=torch.tensor([0, 10**12]))

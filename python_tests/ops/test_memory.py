@@ -59,3 +59,31 @@ def test_so_it_is_for_masks_batches_top_k_and_maxsim(device):
     """The responses would take up to 328 MB, and a copy of x 41 MB."""
     command = [sys.executable, "-c", OTHERS, device.type]
     assert float(subprocess.check_output(command, cwd=Path(__file__).parents[2])) <= 32
+
+
+STORES = """
+import torch, ordinal_ext as ox
+from benchmarks.harness import peak_megabytes
+
+torch.set_num_threads(2)
+queries, padded = torch.randn(4, 32, 16), torch.randn(200_000, 6, 16)
+packed, lengths = padded.half().flatten(0, 1), torch.full((200_000,), 6)
+mask = torch.rand(200_000, 6) < 0.9
+expanded = padded[:100_000].expand(4, -1, -1, -1), mask[:100_000].expand(4, -1, -1)
+searches = [
+    lambda: ox.maxsim(queries, packed, document_lengths=lengths),
+    lambda: ox.maxsim(queries, padded[:, 1:], document_mask=mask[:, 1:]),
+    lambda: ox.maxsim(queries, expanded[0], document_mask=expanded[1]),
+    lambda: ox.maxsim(queries, padded.view(4, -1, 6, 16)[:, 1:]),
+    torch.autocast("cpu")(lambda: ox.maxsim(queries, padded)),
+]
+ox.maxsim(queries, padded[:999])  # loads the code and starts the threads
+print(max(peak_megabytes(search, padded.device) for search in searches))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+def test_a_search_takes_little_beyond_its_scores():
+    """The scores take 3 MB, a copy of the documents at least 38, and the maxima 102."""
+    command = [sys.executable, "-c", STORES]
+    assert float(subprocess.check_output(command, cwd=Path(__file__).parents[2])) <= 8

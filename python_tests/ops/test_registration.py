@@ -113,3 +113,18 @@ def test_the_environment_caps_the_instruction_set():
     assert isa_under("baseline").stdout.strip() == "baseline"
     assert isa_under("avx512").stdout.strip() == _native.available_isas()[-1]
     assert "ORDINAL_EXT_ISA is 'sse9'" in isa_under("sse9").stderr
+
+
+@pytest.mark.parametrize("keeps_winners", [True, False])
+@pytest.mark.parametrize("packed", [True, False], ids=["packed", "padded"])
+def test_opcheck_of_maxsim(device, packed, keeps_winners):
+    queries = torch.randn(2, 3, 4, device=device, requires_grad=True)
+    shape = (1, 9, 4) if packed else (2, 3, 5, 4)
+    documents = torch.randn(shape, device=device, dtype=torch.float16, requires_grad=True)
+    offsets, ids = (torch.tensor(x, device=device) for x in ([[0, 5, 5, 9]], [[2, 0], [2, 1]]))
+    inputs = queries, documents, *((offsets, None, ids) if packed else (None, None, None))
+    masks = queries[..., 0] > 0, None if packed else documents[..., 0] > 0
+    torch.library.opcheck(OPS.maxsim, (*inputs, *masks, keeps_winners, False))
+    inputs = [None if each is None else each.detach() for each in inputs]
+    scores, winners = OPS.maxsim(*inputs, *masks, True, False)
+    torch.library.opcheck(OPS.maxsim_backward, (*inputs, scores, winners, True, keeps_winners))

@@ -27,23 +27,11 @@ def resolve(
     num_bags: int | None,
 ) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
     """The x, offsets, lengths and order that the native op takes."""
-    given = None
-    for name, value in (
-        ("lengths", lengths),
-        ("offsets", offsets),
-        ("mask", mask),
-        ("batch", batch),
-    ):
-        if value is not None:
-            if given:
-                raise ValueError(f"pass {given} or {name}, not both")
-            check_tensor(given := name, value)
+    given = one_of(lengths=lengths, offsets=offsets, mask=mask, batch=batch)
     if num_bags is not None and batch is None:
         raise ValueError(f"num_bags is {num_bags}, but it goes only with batch")
     if isinstance(x, Tensor) and x.is_nested:
-        if given:
-            raise ValueError(f"x is a nested tensor, which has its own lengths, so drop {given}")
-        return *_unpack_jagged(x), None
+        return *unpack_jagged("x", x, given), None
 
     check_tensor("x", x)
     order = None
@@ -56,6 +44,17 @@ def resolve(
         _check_one_for_each_row("batch", batch, "x", x)
         order, offsets = _batch_rows(batch, _count_bags(batch, num_bags))
     return x, offsets, lengths, order
+
+
+def one_of(**layouts: Tensor | None) -> str | None:
+    """The name of the only one that is given, if any is."""
+    given = None
+    for name, value in layouts.items():
+        if value is not None:
+            if given:
+                raise ValueError(f"pass {given} or {name}, not both")
+            check_tensor(given := name, value)
+    return given
 
 
 def rows_at(positions: Tensor, order: Tensor, offsets: Tensor | None) -> Tensor:
@@ -76,6 +75,11 @@ def check_mask(name: str, mask: Tensor, rows_name: str, rows: Tensor) -> None:
         )
 
 
+def check_integers(name: str, value: Tensor) -> None:
+    if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+        raise TypeError(f"{name} must have an integer dtype, but is {value.dtype}")
+
+
 def _check_one_for_each_row(name: str, value: Tensor, rows_name: str, rows: Tensor) -> None:
     if not is_tracing() and value.shape != rows.shape[:-1]:
         raise ValueError(
@@ -92,8 +96,7 @@ def _check_rank(name: str, x: Tensor, rank: int, wanted: str) -> None:
 
 
 def _count_bags(batch: Tensor, num_bags: Any) -> Any:
-    if batch.is_floating_point() or batch.is_complex() or batch.dtype == torch.bool:
-        raise TypeError(f"batch must have an integer dtype, but is {batch.dtype}")
+    check_integers("batch", batch)
     if isinstance(num_bags, torch.SymInt):  # which `int` would fix at its example's value
         return num_bags
     if num_bags is not None:
@@ -106,13 +109,16 @@ def _count_bags(batch: Tensor, num_bags: Any) -> Any:
     return max(int(batch.long().max()) + 1, 0) if batch.numel() else 0
 
 
-def _unpack_jagged(x: Any) -> tuple[Tensor, Tensor, Tensor]:
+def unpack_jagged(name: str, x: Any, given: str | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, offsets and lengths. `given` names another layout, if one was passed."""
+    if given:
+        raise ValueError(f"{name} is a nested tensor, which has its own lengths, so drop {given}")
     if x.layout != torch.jagged:
-        raise TypeError(f"a nested x must have the layout torch.jagged, but has {x.layout}")
+        raise TypeError(f"a nested {name} must have the layout torch.jagged, but has {x.layout}")
     values = x.values()
     if x.dim() != 3 or x.shape[2] != values.shape[1]:  # a ragged size equals no number
         raise ValueError(
-            f"a nested x must be [bags, ragged rows, features], but is {list(x.shape)}"
+            f"a nested {name} must be [bags, ragged rows, features], but is {list(x.shape)}"
         )
     # With lengths as well, the offsets need not cover every row.
     offsets, lengths = x.offsets(), x.lengths()

@@ -19,13 +19,17 @@ def check_k(k: Any) -> int:
     return number
 
 
-def autocast(tensor: Tensor) -> Tensor:
+def autocasts(tensor: Tensor) -> bool:
     """Autocast's own rule, which leaves float64 and integers alone."""
-    device = "cuda" if tensor.is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device) or tensor.is_meta:
+    if not torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu") or tensor.is_meta:
+        return False
+    return tensor.is_floating_point() and tensor.dtype != torch.float64
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    if not autocasts(tensor):
         return tensor
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(device)) if eligible else tensor
+    return tensor.to(torch.get_autocast_dtype("cuda" if tensor.is_cuda else "cpu"))
 
 
 def pool_bags(
@@ -38,15 +42,8 @@ def pool_bags(
     activation: str | None = None,
     return_indices: bool = False,
     allow_tf32: bool | None = None,
-    *,
-    groups: int = 1,
-    wide: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """`bag_topk_conv`, or without `k` `bag_max_conv`.
-
-    The bags and the filters divide into `groups` equal runs, and each run of bags meets only its
-    own filters. With `wide`, half precision gives float32 values.
-    """
+    """`bag_topk_conv`, or without `k` `bag_max_conv`."""
     check_tensor("weight", weight)
     if bias is not None:
         check_tensor("bias", bias)
@@ -64,10 +61,10 @@ def pool_bags(
 
     inputs = autocast(x), autocast(weight), bias, offsets, lengths, order, padding
     if tracing.to_onnx():
-        values, indices = tracing.bag_pool(*inputs, activation, k, groups, wide)
+        values, indices = tracing.bag_pool(*inputs, activation, k)
     else:
         code = ACTIVATIONS.index(activation)
-        values, indices, _ = native.bag_pool(*inputs, code, k, groups, wide, allow_tf32)
+        values, indices, _ = native.bag_pool(*inputs, code, k, 1, False, allow_tf32)
     if not return_indices:
         return values
     return values, indices if order is None else layouts.rows_at(indices, order, offsets)

@@ -63,8 +63,7 @@ def bag_pool(
     padding: int,
     activation: str | None,
     top: int | None,
-    groups: int,
-    wide: bool,
+    groups: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """The values and indices of the op of that name, for padded bags. It stores the responses."""
     if x.dim() != 3 or offsets is not None:
@@ -96,6 +95,38 @@ def bag_pool(
     values = values if bias is None else values + bias.to(real)[:, None]
     values = values if activation is None else getattr(torch, activation)(values)
     filling = positions[:k] >= counts
-    values = values.masked_fill(filling, 0).to(real if wide else dtype)
+    values = values.masked_fill(filling, 0).to(dtype)
     indices = indices.masked_fill(filling, -1)
     return (values[:, :, 0], indices[:, :, 0]) if top is None else (values, indices)
+
+
+def maxsim(
+    queries: Tensor,
+    documents: Tensor,
+    lengths: Tensor | None,
+    candidates: Tensor | None,
+    query_mask: Tensor | None,
+    document_mask: Tensor | None,
+) -> Tensor:
+    """The function of that name, for padded documents. Each row of a query is a filter."""
+    if documents.dim() == 2:
+        refuse_onnx()
+    real = torch.promote_types(queries.dtype, torch.float32)
+    corpus = [documents.to(queries.dtype).to(real), lengths, document_mask]
+    if candidates is not None:
+        corpus = [None if each is None else each[candidates.long().clamp(min=0)] for each in corpus]
+    own = candidates is not None or documents.dim() == 4
+    x, lengths, mask = (each.flatten(0, 1) if own and each is not None else each for each in corpus)
+    assert x is not None
+    order, lengths = (None, lengths) if mask is None else mask_rows(mask)
+    count, rows, _ = queries.shape
+    filters, groups = queries.flatten(0, 1), count if own else 1
+    maxima, _ = bag_pool(x, filters, None, None, lengths, order, 0, None, None, groups)
+    if own:
+        maxima = maxima.reshape(count, -1, rows)
+    else:
+        maxima = maxima.reshape(-1, count, rows).transpose(0, 1)
+    if query_mask is not None:
+        maxima = torch.where(query_mask.bool()[:, None], maxima, 0)
+    scores = maxima.sum(2)  # ONNX's runtimes may lack float64
+    return scores if candidates is None else scores.masked_fill(candidates < 0, -torch.inf)

@@ -16,7 +16,7 @@ from ordinal_ext.ops._autograd import Dims, Outputs
 def forward(
     pool: Callable[..., Outputs], samples: int, dims: Dims, *inputs: Any
 ) -> tuple[Outputs, Dims]:
-    x, weight, bias, offsets, lengths, order = _stack(samples, dims, inputs[:6])
+    x, weight, bias, offsets, lengths, order = stack(samples, dims, inputs[:6])
     padding, activation, top, groups, *flags = inputs[6:]
     if groups == 1 and _shared(dims[0], *dims[3:6]):
         values, indices, table = pool(inputs[0], _merge(weight), _merge(bias), *inputs[3:])
@@ -40,7 +40,7 @@ def forward(
 def backward(
     differentiate: Callable[..., Outputs], samples: int, dims: Dims, *inputs: Any
 ) -> tuple[Outputs, Dims]:
-    *winners, x, weight, table, order = _stack(samples, dims, inputs[:7])
+    *winners, x, weight, table, order = stack(samples, dims, inputs[:7])
     padding, activation, groups, *wanted = inputs[7:]
     if groups == 1 and _shared(dims[3], *dims[5:7]) and not wanted[0]:
         winners = [None if each is None else each.transpose(0, 1).flatten(1, 2) for each in winners]
@@ -61,7 +61,7 @@ def _shared(*dims: int | None) -> bool:
     return all(dim is None for dim in dims)
 
 
-def _stack(samples: int, dims: Dims, tensors: Sequence[Tensor | None]) -> list[Any]:
+def stack(samples: int, dims: Dims, tensors: Sequence[Tensor | None]) -> list[Any]:
     """Views whose first dimension is the samples."""
     return [
         x if x is None else x.expand(samples, *x.shape) if dim is None else x.movedim(dim, 0)
