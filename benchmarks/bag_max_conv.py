@@ -24,8 +24,10 @@ def draw(shape: str, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, 
 def least_work(x: Tensor, weight: Tensor, lengths: Tensor, gradients: int) -> harness.Work:
     windows = int((lengths - weight.shape[2]).clamp_min(0).sum()) + len(lengths)
     results = len(lengths) * len(weight) * x.itemsize
+    forward, screens = 2 * weight.numel() * windows, weight[0].numel() >= 96 and x.itemsize < 8
     return harness.Work(
-        flops=2 * weight.numel() * (windows + gradients * len(lengths)),
+        flops=forward + 2 * weight.numel() * gradients * len(lengths),
+        int8_flops=forward * screens,
         bytes=x.nbytes + weight.nbytes + results + sum((weight.nbytes, x.nbytes)[:gradients]),
     )
 

@@ -14,6 +14,7 @@ class Shape:
     features: int
     filters: int
     window: int = 1
+    popular: float = 0  # the share of the filters that pick each bag's first row
 
     def draw(self) -> tuple[Tensor, Tensor, Tensor]:
         """Gaussian packed rows and filters `[m, d, k]`, and the lengths."""
@@ -21,7 +22,12 @@ class Shape:
         lengths = torch.randint(self.min_rows, self.max_rows + 1, (self.bags,), generator=generator)
         x = torch.randn(int(lengths.sum()), self.features, generator=generator)
         weight = torch.randn(self.filters, self.features, self.window, generator=generator)
-        return x, weight / (self.features * self.window) ** 0.5, lengths
+        weight /= (self.features * self.window) ** 0.5
+        if self.popular:
+            x[:, 0] = 0
+            x[lengths.cumsum(0) - lengths, 0] = 8
+            weight[:, 0, 0] = torch.rand(self.filters, generator=generator) < self.popular
+        return x, weight, lengths
 
 
 MAIN = {
@@ -39,6 +45,7 @@ OTHERS = {
     "odd-sizes": Shape(333, 1, 150, 77, 93, window=2),
     "one-bag": Shape(1, 60_000, 60_000, 256, 256),
     "many-filters": Shape(32, 200, 300, 256, 4096),
+    "popular-rows": Shape(32, 200, 300, 256, 4096, popular=0.5),
     "deep": Shape(40, 49, 1000, 2048, 128),
     "one-filter": Shape(64, 500, 1500, 512, 1),
     "retrieval": Shape(1000, 180, 180, 128, 32),
@@ -51,6 +58,7 @@ OTHERS = {
 # Of the size that people run on a GPU.
 LARGE = {
     "splade": Shape(32, 256, 256, 768, 30_522),
+    "splade-popular-rows": Shape(32, 256, 256, 768, 30_522, popular=0.4),
     "reranking": Shape(2000, 100, 300, 128, 1024),
     "point-clouds": Shape(128, 2048, 2048, 128, 1024),
 }

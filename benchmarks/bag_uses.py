@@ -1,13 +1,11 @@
 """The layouts of bags, top k, `maxsim`, SPLADE and `vmap`, each against what it replaces.
 
-Each is the forward pass and both gradients, but for the searches, which have no gradient.
+Each is the forward pass and both gradients.
 """
 
 import argparse
-import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
@@ -26,8 +24,6 @@ RETRIEVAL = {
     "in-batch": (32, None, Shape(32, 30, 180, 128, 32 * 32)),
     "256-pairs": (256, 1, Shape(256, 30, 180, 128, 256 * 32)),
     "8-candidates": (32, 8, Shape(256, 30, 180, 128, 32 * 32)),
-    "search": (1, None, Shape(1000, 30, 180, 128, 32)),
-    "search-unmasked": (1, None, Shape(1000, 180, 180, 128, 32)),
 }
 SPLADE = Shape(8, 32, 128, 768, 30_522)
 
@@ -99,11 +95,11 @@ def maxsim(name: str, options: Options) -> harness.Case:
     queries, (documents, mask) = weight.view(count, -1, shape.features), pad(x, lengths)
     if candidates:
         documents, mask = (each.unflatten(0, (count, candidates)) for each in (documents, mask))
-    beyond = ~mask[..., None, :] if shape.min_rows < shape.max_rows else None
+    beyond = ~mask[..., None, :]
 
     def products(documents: Tensor, queries: Tensor) -> Tensor:
         found = torch.einsum(f"qsh,{'q' if candidates else ''}dth->qdst", queries, documents)
-        return found if beyond is None else found.masked_fill(beyond, -torch.inf)
+        return found.masked_fill(beyond, -torch.inf)
 
     def einsum(documents: Tensor, queries: Tensor) -> Tensor:
         return products(documents, queries).max(3).values.sum(2)
@@ -112,39 +108,15 @@ def maxsim(name: str, options: Options) -> harness.Case:
         return products(documents, queries).amax(3).sum(2)
 
     def ours(documents: Tensor, queries: Tensor) -> Tensor:
-        kept = None if beyond is None else mask
-        return ox.maxsim(queries, documents, document_mask=kept, allow_tf32=options.allow_tf32)
+        return ox.maxsim(queries, documents, document_mask=mask, allow_tf32=options.allow_tf32)
 
     pools = {"einsum, mask, max, sum": einsum, "the same, with amax": einsum_amax}
     if not options.no_compile:
         torch.compiler.reset()
         pools["the same, compiled"] = torch.compile(einsum, dynamic=False)
     pools[harness.OURS] = ours
-    if not name.startswith("search"):
-        ways = {key: Composition(documents, pool) for key, pool in pools.items()}
-        return training_case(ways, queries, options)
-
-    contenders = {key: partial(pool, documents, queries) for key, pool in pools.items()}
-    if x.is_cpu and x.dtype == torch.float32 and find_spec("maxsim_cpu"):
-        contenders["maxsim-cpu"] = specialised_search(queries[0], x, lengths, options.threads)
-    expected, tolerance = einsum(documents.double(), queries.double())[0], 0.01
-    return harness.Case(
-        contenders,
-        lambda _, scores: harness.check_close(
-            torch.as_tensor(scores).flatten(), expected, tolerance
-        ),
-    )
-
-
-def specialised_search(query: Tensor, x: Tensor, lengths: Tensor, threads: int) -> Callable:
-    os.environ["RAYON_NUM_THREADS"] = str(threads)
-    import maxsim_cpu
-
-    if lengths.min() == lengths.max():
-        documents = x.view(len(lengths), -1, x.shape[1]).numpy()
-        return partial(maxsim_cpu.maxsim_scores, query.numpy(), documents)
-    documents = [bag.numpy() for bag in x.split(lengths.tolist())]
-    return partial(maxsim_cpu.maxsim_scores_variable, query.numpy(), documents)
+    ways = {key: Composition(documents, pool) for key, pool in pools.items()}
+    return training_case(ways, queries, options)
 
 
 def splade(options: Options) -> harness.Case:

@@ -1,15 +1,12 @@
 """The forward pass of `bag_max_conv` against the bare float32 matrix product that it contains.
 
-It also times the op with screening off and without AMX, and on the retrieval shapes `maxsim-cpu`,
-if the `bench` group is installed. The `real-*` inputs need `[vision]` and the Caltech photos.
+It also times the op with screening off and without AMX. The `real-*` inputs need `[vision]` and the
+Caltech photos.
 """
 
 import argparse
-import os
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,39 +40,18 @@ def resnet_patches(stage: int) -> Input:
     return torch.cat(bags), weight.float(), torch.tensor([len(bag) for bag in bags])
 
 
-# Late-interaction retrieval. maxsim-cpu 0.1.0's wheel has no BLAS, and crashes on larger shapes.
-MAXSIM_INPUTS = ("retrieval", "retrieval-ragged")
+_GAUSSIAN = "image slide points one-bag many-filters deep retrieval retrieval-ragged seven-tokens"
 SYNTHETIC: dict[str, Callable[[], Input]] = {
-    **{
-        name: SHAPES[name].draw
-        for name in ("image", "slide", "points", "one-bag", "many-filters", "deep")
-    },
-    **{name: SHAPES[name].draw for name in MAXSIM_INPUTS},
+    **{name: SHAPES[name].draw for name in _GAUSSIAN.split()},
     "common-offset": partial(image_with, lambda x: x + 100),
     "equal-rows": partial(image_with, lambda x: x[:1].repeat(len(x), 1)),
 }
 INPUTS = SYNTHETIC | {f"real-stage-{stage}": partial(resnet_patches, stage) for stage in (3, 4)}
 
 
-def maxsim(x: Tensor, filters: Tensor, lengths: Tensor) -> Callable[[], Any]:
-    """It gives only each bag's sum over the filters, with no winners and no gradient."""
-    import maxsim_cpu
-
-    if lengths.min() == lengths.max():
-        return partial(
-            maxsim_cpu.maxsim_scores, filters.numpy(), x.view(len(lengths), -1, x.shape[1]).numpy()
-        )
-    return partial(
-        maxsim_cpu.maxsim_scores_variable,
-        filters.numpy(),
-        [bag.numpy() for bag in x.split(lengths.tolist())],
-    )
-
-
 def build(name: str, options: argparse.Namespace) -> harness.Case:
     harness.configure(options)
     x, weight, lengths = INPUTS[name]()
-    filters = weight[..., 0]
 
     def pool(product: str) -> tuple[Tensor, Tensor]:
         _native.use_screening(product)
@@ -86,9 +62,6 @@ def build(name: str, options: argparse.Namespace) -> harness.Case:
     plain = pool("off")
     maxima = [bag.amax(0) for bag in products["bare torch.mm"]().split(lengths.tolist())]
     harness.check_close(plain[0], torch.stack(maxima), 1e-5)
-    if name in MAXSIM_INPUTS and find_spec("maxsim_cpu"):
-        yardsticks["maxsim-cpu"] = maxsim(x, filters, lengths)
-        harness.check_close(torch.as_tensor(yardsticks["maxsim-cpu"]()), plain[0].sum(1), 1e-3)
 
     # The share of responses computed in float does not depend on the processor.
     in_float = {}
@@ -104,17 +77,33 @@ def build(name: str, options: argparse.Namespace) -> harness.Case:
     return harness.Case(contenders, yardsticks=yardsticks, notes={"share_in_float": in_float})
 
 
+def build_top_k(name: str, k: int, options: argparse.Namespace) -> harness.Case:
+    harness.configure(options)
+    x, weight, lengths = INPUTS[name]()
+
+    def pool(product: str) -> Tensor:
+        _native.use_screening(product)
+        return ox.bag_topk_conv(x, weight, k=k, lengths=lengths)
+
+    plain = pool("off")
+    return harness.Case(
+        {harness.OURS: partial(pool, "best"), "screening off": partial(pool, "off")},
+        lambda _, values: harness.check_close(values, plain, 0),
+    )
+
+
 def main() -> None:
     parser = harness.parser(__doc__, any_device=False)
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(SYNTHETIC))
+    parser.add_argument("--k", nargs="+", type=int, help="time the top k, screened and not")
     options = parser.parse_args()
-    for variable in (
-        "RAYON_NUM_THREADS",
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-    ):  # maxsim-cpu's
-        os.environ[variable] = str(options.threads)
     cases = {("forward", name): partial(build, name, options) for name in options.inputs}
+    if options.k:
+        cases = {
+            (f"k={k}", name): partial(build_top_k, name, k, options)
+            for k in options.k
+            for name in options.inputs
+        }
     harness.run(cases, options)
 
 

@@ -149,12 +149,13 @@ def build(search: Search, options: argparse.Namespace, *, alone: bool = False) -
     }
     expected = next(iter(peers.values()))()
     rows = int((store.lengths if ids is None else store.lengths[ids]).sum())
+    flops = 2 * rows * FEATURES * filters
     return harness.Case(
         {harness.OURS: ours, **peers},
         lambda _, scores: harness.check_close(
             scores, expected, 0.01 if options.allow_tf32 else 1e-5
         ),
-        work=harness.Work(flops=2 * rows * FEATURES * filters, bytes=2 * rows * FEATURES),
+        work=harness.Work(flops, bytes=2 * rows * FEATURES, int8_flops=flops),
     )
 
 

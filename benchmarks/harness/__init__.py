@@ -1,6 +1,7 @@
 """What the benchmarks share. Each builds its `Case`s, and hands them to `run`."""
 
-from benchmarks.harness.case import OURS, Case, Work, check_close
+from benchmarks.harness.case import OURS, Case, check_close
+from benchmarks.harness.limits import Work
 from benchmarks.harness.memory import peak_megabytes
 from benchmarks.harness.options import configure, parser, without_tf32
 from benchmarks.harness.report import machine, run

@@ -4,24 +4,18 @@ import argparse
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from benchmarks.harness import gpu
+from benchmarks.harness.limits import Work, limit
 from benchmarks.harness.memory import peak_megabytes
 from benchmarks.harness.supervisor import Record, Turns
 from benchmarks.harness.timing import Call, host_seconds, time_by_turns
 
 OURS = "ordinal_ext"
-
-
-class Work(NamedTuple):
-    """The least that a case must compute, and move through memory."""
-
-    flops: int
-    bytes: int
 
 
 @dataclass(frozen=True)
@@ -55,6 +49,8 @@ def measure(case: Case, turns: Turns, options: argparse.Namespace) -> Record:
         record["contenders"][name]["peak_mb"] = peak and round(peak, 1)
     if device.type == "cuda":
         record["graph"] = _replay(case, {n: calls[n] for n in record["contenders"]}, turns, options)
+    elif case.work:
+        record["limit"] = limit(case.work, record["contenders"][OURS]["ms"] / 1e3)
     if failure := turns.unavailable.get(_as_graph(OURS)):
         record["failed"] = failure
     return {**record, "unavailable": turns.unavailable, **case.notes}

@@ -73,6 +73,12 @@ def _print_case(title: str, record: Record) -> None:
         print(f"\n{title}: FAILED: {record['failed']}")
     if "contenders" in record:
         _print_times(title, record)
+    if limit := record.get("limit"):
+        peaks = {name: f"{rate / 1e9:.0f}" for name, rate in limit["peaks"].items()}
+        print(
+            f"  {limit['multiple']} times the least that {limit['bound']} allows, at "
+            f"{peaks['bytes']} GB/s, {peaks['float32']} GFLOP/s and {peaks['int8']} GOP/s in int8"
+        )
     if "graph" in record:
         _print_times(f"{title}, as a graph", record["graph"])
         for resource, share in record["graph"].get("share_of_peak", {}).items():

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from benchmarks import harness
-from benchmarks.harness import case, gpu, supervisor
+from benchmarks.harness import case, gpu, limits, supervisor
 from benchmarks.harness.timing import time_by_turns
 
 
@@ -148,3 +148,16 @@ def test_on_a_gpu_each_contender_is_timed_eagerly_and_as_a_graph(monkeypatch):
     assert (record["graph"]["ratio"], record["graph"]["fastest_peer"]) == (5, "captured")
     assert record["graph"]["share_of_peak"] == {"arithmetic": 0.5, "bandwidth": 0.1}
     assert list(record["unavailable"]) == ["waits, as a graph"]
+
+
+@pytest.mark.parametrize(
+    ("work", "multiple", "bound"),
+    [
+        (harness.Work(flops=60, bytes=1, int8_flops=40), 4, "arithmetic"),
+        (harness.Work(flops=10, bytes=12), 2, "memory"),
+    ],
+)
+def test_the_limit_is_that_of_the_slower_resource(monkeypatch, work, multiple, bound):
+    monkeypatch.setattr(limits, "peaks", lambda _: {"float32": 10, "int8": 40, "bytes": 2})
+    found = limits.limit(work, seconds=12)
+    assert (found["multiple"], found["bound"]) == (multiple, bound)

@@ -3,7 +3,7 @@
 SOURCE := ../../csrc
 FLAGS := -std=c++17 -ffp-contract=off -fno-math-errno -fno-trapping-math -pthread -I$(SOURCE) \
 	-Wall -Wextra -Werror -MMD
-CHECKS := bag_pool_check bound_check losses_check rank_hinge_check top_push_check
+CHECKS := bag_pool_check bound_check losses_check maxsim_check rank_hinge_check top_push_check
 OBJECTS := $(patsubst $(SOURCE)/%.cpp,%.o,$(filter-out $(SOURCE)/binding/%, \
 	$(shell find $(SOURCE) -name '*.cpp' -not -path '*cuda*')))
 PER_ISA := $(filter %.isa.o,$(OBJECTS))

@@ -200,3 +200,18 @@ def test_strides_past_2_to_the_31(backend):
     x.copy_(torch.arange(3)[:, None])
     values, indices = ox.bag_max_conv(x[None], x.new_ones(1, 4), return_indices=True)
     assert (values.item(), indices.item()) == (8, 2)
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+def test_most_filters_may_pick_one_row(backend, rows):
+    torch.manual_seed(0)
+    x, weight = torch.randint(-2, 3, (2, rows, 24)).float(), torch.randint(-2, 3, (700, 24)).float()
+    x[..., 0], weight[:, 0] = 0, torch.rand(700) < 0.6
+    x[:, 1, 0] = 200
+    results = []
+    for function in (ox.bag_max_conv, ox.reference.bag_max_conv):
+        inputs = backend.leaf(x), backend.leaf(weight)
+        values, indices = function(*inputs, return_indices=True)
+        results.append((values, indices, *torch.autograd.grad(values.sum(), inputs)))
+    assert (indices == 1).float().mean() > 0.5
+    assert_all_equal(*results)

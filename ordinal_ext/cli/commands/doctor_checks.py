@@ -118,3 +118,9 @@ def _maxsim(dtype: torch.dtype) -> Iterator[Check]:
         leaves = [_integers(3, 10, 24).to(dtype), _integers(*shape, 24).to(dtype)]
         masks = {"query_mask": _integers(3, 10) > -2, "document_mask": _integers(*shape) > -2}
         yield Check("maxsim", case, leaves, masks)
+    layout = {
+        "document_offsets": torch.tensor([0, 90, 90, 95, 200]),
+        "candidates": torch.tensor([[3, 0, -1, 3], [1, 2, 0, -1]]),
+    }
+    queries = _integers(2, 32, 128).to(torch.promote_types(dtype, torch.float32))
+    yield Check("maxsim", "a packed store", [queries, _integers(200, 128).to(dtype)], layout)
