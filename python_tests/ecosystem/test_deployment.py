@@ -1,4 +1,4 @@
-"""The recipe in docs/deployment.md, as it is printed, for each kind of input."""
+"""The recipe in docs/saving.md, as it is printed, for each kind of input."""
 
 import re
 from pathlib import Path
@@ -15,8 +15,8 @@ pytest.importorskip("onnxscript")
 runtime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
-PAGE = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text(encoding="utf-8")
-RECIPE, EXAMPLE = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+PAGE = (Path(__file__).parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
+_, RECIPE, EXAMPLE = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 
 
 def quick(**settings):
@@ -44,11 +44,14 @@ def test_a_calibrated_frame_with_words_and_gaps(serve):
     frame = pd.DataFrame({"word": np.where(X[:, 0] > 0, "up", "down"), "time": 1e10 + X[:, 1]})
     frame.loc[0, "time"] = np.nan
     with pytest.warns(UserWarning, match="word|time"):
-        model = quick(recipe="plain").fit(frame, y).calibrate(frame, y)
+        model = quick(recipe="plain").fit(frame[:60], y[:60]).calibrate(frame[60:], y[60:])
     encoding = model.inputs_.encoding
     words = frame[["word"]].to_numpy() == encoding.words[0]
     x = np.column_stack([words, frame["time"].fillna(encoding.fill[2])])
-    assert serve(model, [x[:2]], x=x) == pytest.approx(model.predict_proba(frame), abs=1e-5)
+    imputations = np.where([False, False, True], encoding.imputed, x[0])
+    found = serve(model, [x[:2]], x=np.vstack([imputations, x[1:]]))
+    found = np.vstack([found[: len(imputations)].mean(0), found[len(imputations) :]])
+    assert found == pytest.approx(model.predict_proba(frame), abs=1e-5)
 
 
 @pytest.mark.parametrize(

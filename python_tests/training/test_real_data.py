@@ -29,7 +29,7 @@ def digits(data_dir, solver):
 def red_wine(data_dir):
     table = pd.read_csv(data_dir / "wine_quality/red.csv")
     scores = cross_validate(
-        CNNPOR(recipe="plain", random_state=0),
+        CNNPOR(random_state=0),
         table.drop(columns="quality"),
         table["quality"],
         cv=StratifiedKFold(5, shuffle=True, random_state=0),
