@@ -58,8 +58,8 @@ def precision_at_k(y_true: _Values, y_score: _Values, k: int) -> float:
 def mae(y_true: _Values, y_pred: _Values, *, order: Iterable[Any] | None = None) -> float:
     """The mean distance between true and predicted grades.
 
-    Distances are steps of `order`, which lists the grades from the lowest. Without it they are
-    differences of the labels, which must be integers.
+    Distances are between indices into `order`, which lists the grades from the lowest. Without it
+    they are differences of the labels, which must be integers.
     """
     true, predicted = _grade_positions(y_true, y_pred, order)
     return float(np.mean(np.abs(true - predicted)))
@@ -101,8 +101,10 @@ def ranked_probability_score(
     if len(grades) < 2:
         raise ValueError(f"there is only one grade, {grades[0]!r}, so the order has no cut")
     ordered = np.zeros((len(true), len(grades)))
-    ordered[:, _steps("labels", np.array(columns, dtype=object), grades).astype(int)] = table
-    reached = _steps("y_true", true, grades)[:, None] <= np.arange(len(grades) - 1)
+    ordered[:, _grade_indices("labels", np.array(columns, dtype=object), grades).astype(int)] = (
+        table
+    )
+    reached = _grade_indices("y_true", true, grades)[:, None] <= np.arange(len(grades) - 1)
     return float(np.mean((ordered.cumsum(1)[:, :-1] - reached) ** 2))
 
 
@@ -199,7 +201,7 @@ def _grade_positions(
     if order is None:
         return [_whole_numbers(name, values) for name, values in vectors.items()]
     grades = _listed("order", order)
-    return [_steps(name, values, grades) for name, values in vectors.items()]
+    return [_grade_indices(name, values, grades) for name, values in vectors.items()]
 
 
 def _listed(name: str, given: Iterable[Any]) -> list[Any]:
@@ -224,9 +226,9 @@ def _whole_numbers(name: str, values: NDArray[Any]) -> NDArray[np.float64]:
     )
 
 
-def _steps(name: str, values: NDArray[Any], grades: list[Any]) -> NDArray[np.float64]:
-    step_of = {grade: step for step, grade in enumerate(grades)}
+def _grade_indices(name: str, values: NDArray[Any], grades: list[Any]) -> NDArray[np.float64]:
+    index_of = {grade: index for index, grade in enumerate(grades)}
     try:
-        return np.array([step_of[value] for value in values.tolist()], dtype=np.float64)
+        return np.array([index_of[value] for value in values.tolist()], dtype=np.float64)
     except KeyError as unknown:
         raise ValueError(f"{name} holds {unknown}, which is not in order {grades}") from None

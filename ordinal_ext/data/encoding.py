@@ -88,13 +88,9 @@ class Encoding:
         self.fill = [float(value) for value in self.fill]
         self.imputed = [[float(value) for value in row] for row in self.imputed]
         widths = {len(self.sources), len(self.fill), *map(len, self.imputed)}
-        are_text = all(isinstance(word, str) for words in self.words for word in words or ())
+        are_text = all(isinstance(name, str) for column in self.words for name in column or ())
         if len(widths) > 1 or not are_text or set(self.complete) - set(range(len(self.words))):
             raise ValueError("its record of the columns is damaged")
-
-    @property
-    def word_columns(self) -> list[int]:
-        return [column for column, words in enumerate(self.words) if words is not None]
 
     @property
     def sources(self) -> list[int]:
@@ -136,12 +132,12 @@ def learn_encoding(
     values = read_columns(frame, categories, origin)
     _note_encoding(values, categories, frame.columns.tolist(), origin)
     fill: list[float] = []
-    for cells, words in zip(values.T, categories, strict=True):
+    for cells, levels in zip(values.T, categories, strict=True):
         known = cells[~np.isnan(cells)]
-        if words is None:
+        if levels is None:
             fill.append(float(np.median(known)))
-        elif words:
-            fill += (np.bincount(known.astype(int), minlength=len(words)) / len(known)).tolist()
+        elif levels:
+            fill += (np.bincount(known.astype(int), minlength=len(levels)) / len(known)).tolist()
     complete = np.flatnonzero(~np.isnan(values).any(0)).tolist()
     encoding = Encoding(categories, fill, complete=complete)
     count = min(_IMPUTATIONS, _MOST_IMPUTED_VALUES // len(fill))
@@ -158,11 +154,11 @@ def read_columns(
     """
     values, missing = np.zeros(frame.shape, order="F"), []
     for column, (_, cells) in enumerate(frame.items()):
-        read, words = values[:, column], None if categories is None else categories[column]
-        if words is None:
+        read, levels = values[:, column], None if categories is None else categories[column]
+        if levels is None:
             read[:] = _read_numbers(cells, column, origin)
-        elif words:  # An empty list is a column that training left out.
-            read[:] = _read_categories(cells, words, column, origin)
+        elif levels:  # An empty list is a column that training left out.
+            read[:] = _read_categories(cells, levels, column, origin)
         if (usable := np.abs(read) <= np.finfo(np.float32).max).all():
             continue
         if (faults := ~usable if categories is None else ~usable & ~np.isnan(read)).any():
@@ -270,7 +266,7 @@ def _read_categories(cells: Column, categories: list[str], column: int, origin: 
         elif not is_missing(text):
             values[code] = -1
     if unknown := [texts[code] for code in np.flatnonzero(values < 0)]:
-        message = f"took {quote_all(unknown)} as missing, since training had no such word"
+        message = f"took {quote_all(unknown)} as missing, since training had no such category"
         warn(origin.column(column), message)
     return values[codes]
 
@@ -301,13 +297,13 @@ def _diagnose_text(text: str, column_name: Any, origin: Origin) -> str:
         return f"{quote(text)} does not use {mark}; correct it"
     if text == column_name:
         return "the header is repeated here; delete the row"
-    remedy = f"correct it, or to train on words, {origin.as_categories}"
+    remedy = f"correct it, or if it is a category, {origin.as_categories}"
     return f"{quote(text)} is not a number; {remedy}"
 
 
 def _diagnose_value(value: float) -> str:
     if np.isnan(value):
-        return "the cell is empty, and this model cannot fill gaps; fill it in"
+        return "the cell is empty, and this model cannot impute missing values; fill it in"
     fault = "is not a finite number" if np.isinf(value) else "is too large for float32"
     return f"'{value}' {fault}; correct it"
 
@@ -333,12 +329,12 @@ def _note_encoding(
     values: Floats, categories: list[list[str] | None], names: list[Any], origin: Origin
 ) -> None:
     titles = [origin.column(column) for column in range(len(names))]
-    if encoded := [f"{titles[c]} ({len(words)})" for c, words in enumerate(categories) if words]:
+    if encoded := [f"{titles[c]} ({len(levels)})" for c, levels in enumerate(categories) if levels]:
         origin.note(f"one-hot encoded the words of {list_some(encoded)}")
-    if empty := [titles[column] for column, words in enumerate(categories) if words == []]:
+    if empty := [titles[column] for column, levels in enumerate(categories) if levels == []]:
         origin.note(f"left out {list_some(empty)}, as every cell is missing")
     # A file's reader has left out its ids, or was told to keep them.
-    for column, words in enumerate(categories if len(values) >= 10 and not origin.is_file else ()):
-        if words is None and holds_ids(values[:, column], str(names[column])):
+    for column, levels in enumerate(categories if len(values) >= 10 and not origin.is_file else ()):
+        if levels is None and holds_ids(values[:, column], str(names[column])):
             fault = "counts the rows as an id does, which can give the label away"
             origin.note(f"{titles[column]} {fault}; if it is one, {origin.drop}")

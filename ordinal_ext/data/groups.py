@@ -1,11 +1,11 @@
 """Groups of examples that belong together, such as one patient's."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from ordinal_ext.data.arrays import as_array
@@ -19,12 +19,13 @@ class Groups:
     codes: NDArray[np.int64]  # each example's place in `ids`
 
     @classmethod
-    def of(cls, ids: NDArray[np.object_]) -> "Groups":
-        codes, distinct = pd.factorize(ids)
-        return cls(distinct.tolist(), codes.astype(np.int64))
+    def of(cls, ids: Iterable[str]) -> "Groups":
+        code_of: dict[str, int] = {}
+        codes = [code_of.setdefault(name, len(code_of)) for name in ids]
+        return cls(list(code_of), np.array(codes, dtype=np.int64))
 
     def take(self, indices: NDArray[np.int64]) -> "Groups":
-        return Groups.of(np.array(self.ids, dtype=object)[self.codes[indices]])
+        return Groups.of(self.ids[code] for code in self.codes[indices].tolist())
 
     @property
     def weights(self) -> NDArray[np.float64]:
@@ -39,11 +40,10 @@ def check_groups(groups: Any, count: int) -> Groups | None:
     ids = np.array(groups, dtype=object) if isinstance(groups, list | tuple) else as_array(groups)
     if ids.shape not in ((count,), (count, 1)):
         raise ValueError(f"groups has shape {ids.shape}; give one id for each of {count} examples")
-    codes, distinct = pd.factorize(ids.ravel().astype(object))
-    texts = np.array([*map(_as_text, distinct), ""], dtype=object)[codes]
-    if (empty := texts == "").any():
+    texts = [_as_text(value) for value in ids.ravel().tolist()]
+    if "" in texts:
         raise ValueError(
-            f"groups is empty or NaN at row {empty.argmax()} (counted from 0); give it an id"
+            f"groups is empty or NaN at row {texts.index('')} (counted from 0); give it an id"
         )
     return Groups.of(texts)
 
@@ -59,6 +59,9 @@ def check_distinct_files(dataset: Dataset) -> None:
 
 
 def _as_text(value: Any) -> str:
+    """Empty for a missing id."""
+    if not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT"):
+        return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

@@ -49,7 +49,6 @@ class Schema(ABC):
     ranges: Ranges | None = None
     pixel_range: PixelRange | None = None
     levels: list[float] | None = None  # the black and white of photos of more than 8 bits
-    schema: Any = None
 
     @staticmethod
     def learn(X: Any, options: ReadOptions) -> tuple["Schema", Dataset]:

@@ -18,16 +18,16 @@ Auto = Literal["auto"]
 
 
 class Rule(NamedTuple):
-    """What a setting may be: in words, as a test, and as a plain type beside special values."""
+    """What a setting may be: a description, a test, and a plain type beside special values."""
 
-    words: str
+    description: str
     allows: Callable[[Any], bool]
     kind: type | None = None
     choices: tuple[str | None, ...] = ()
 
     def __or__(self, other: "Rule") -> "Rule":
         return Rule(
-            f"{self.words} or {other.words}",
+            f"{self.description} or {other.description}",
             lambda x: self.allows(x) or other.allows(x),
             self.kind or other.kind,
             self.choices + other.choices,
@@ -36,12 +36,12 @@ class Rule(NamedTuple):
     def check(self, name: str, value: Any) -> None:
         if not self.allows(value):
             shown = " ".join(repr(value).split())[:80]
-            raise ValueError(f"{name} must be {self.words}, not {shown}")
+            raise ValueError(f"{name} must be {self.description}, not {shown}")
 
 
 def one_of(*choices: str | None) -> Rule:
-    words = " or ".join(map(repr, choices))
-    return Rule(words, lambda x: isinstance(x, str | None) and x in choices, choices=choices)
+    description = " or ".join(map(repr, choices))
+    return Rule(description, lambda x: isinstance(x, str | None) and x in choices, choices=choices)
 
 
 def integer(least: int, most: int = 10**9) -> Rule:
@@ -52,8 +52,8 @@ def integer(least: int, most: int = 10**9) -> Rule:
     )
 
 
-def instance(words: str, *types: type) -> Rule:
-    return Rule(words, lambda x: isinstance(x, types), types[0])
+def instance(description: str, *types: type) -> Rule:
+    return Rule(description, lambda x: isinstance(x, types), types[0])
 
 
 def _is_number(x: Any) -> bool:
@@ -98,7 +98,9 @@ class CommonSettings:
         None, integer(1) | NONE, "stop after N epochs with no gain on validation_data, or --valid"
     )
     categorical: Sequence[str | int] | None = setting(
-        None, _COLUMNS | NONE, "a data frame's columns that are words, even if they hold numbers"
+        None,
+        _COLUMNS | NONE,
+        "a data frame's columns that are categories, even if they hold numbers",
     )
     features_key: str | None = setting(
         None, instance("a name", str) | NONE, "the array to read, in a feature file of several"

@@ -111,6 +111,9 @@ class Fit(NamedTuple):
         held_out = self.data(folder, seed=1) if self.validated else None
         return model.fit(*self.data(folder, seed=0), validation_data=held_out)
 
+    def network_outputs(self, network, folder):
+        return network(torch.tensor(self.data(folder, seed=2)[0][0])[None])
+
     def calibrate(self, model, folder):
         promise = {} if isinstance(model, CNNPOR) else {"fpr": 0.3}
         return model.calibrate(*self.data(folder, seed=3), **promise)
@@ -190,6 +193,8 @@ PICKLED = {
 }
 # Calibrated, then saved. The first release's model files are the command line's.
 SAVED = {"0.2.0": _CALIBRATED | {"frozen-patches": _LARGE["frozen-patches"]}}
+# `network_` alone, as `torch.save` pickles it.
+NETWORKS = {"0.2.0": {"plain-bags": _CALIBRATED["plain-bags"], "ensemble": Fit(grader, table)}}
 # The command line's checkpoints add the MLP on a table.
 CHECKPOINTED = {
     "0.1.0": _SMALL

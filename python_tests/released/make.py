@@ -74,6 +74,13 @@ def saved_models(home):
         yield name, fit.calibrated_outputs(model, scratch())
 
 
+def pickled_networks(home):
+    for name, fit in estimators.NETWORKS.get(RELEASE, {}).items():
+        network = fit.run(fit.model(), scratch()).network_
+        torch.save(network, home / f"{name}.pt")
+        yield name, fit.network_outputs(network, scratch())
+
+
 def command_line(home):
     for name, command in commands.COMMANDS[RELEASE].items():
         folder, model = scratch(), home / f"{name}.safetensors"
@@ -110,6 +117,7 @@ GROUPS = {
     "checkpoints": checkpoints,
     "estimators": pickled_estimators,
     "models": saved_models,
+    "networks": pickled_networks,
     "commands": command_line,
     "modules": pickled_modules,
     "programs": programs,
@@ -118,6 +126,8 @@ GROUPS = {
 if __name__ == "__main__":
     (HOME / "scratch").mkdir(parents=True)
     for group, write in GROUPS.items():
+        if (HOME / group).exists():
+            continue
         np.random.seed(0)
         torch.manual_seed(0)
         (HOME / group).mkdir()

@@ -73,6 +73,21 @@ def test_a_calibrated_model_predicts_and_is_stored_again(release, name, tmp_path
         assert_as_released(fit.calibrated_outputs(copy, tmp_path), released, APPLIED)
 
 
+@each_of(estimators.NETWORKS)
+def test_a_pickled_network_gives_its_logits(release, name, tmp_path):
+    network = torch.load(FOLDER / release / "networks" / f"{name}.pt", weights_only=False)
+    found = estimators.NETWORKS[release][name].network_outputs(network, tmp_path)
+    assert_as_released(found, expected(release, "networks")[name], APPLIED)
+
+
+def test_a_model_that_kept_its_bags_hashes_still_knows_them_but_no_longer_holds_them(tmp_path):
+    fit = estimators.SAVED["0.2.0"]["top-pooling"]
+    load(FOLDER / "0.2.0" / "models" / "top-pooling.safetensors").save(tmp_path / "model")
+    assert b"fingerprints" not in (tmp_path / "model").read_bytes()
+    with pytest.raises(ValueError, match="used in training"):
+        load(tmp_path / "model").calibrate(*fit.data(tmp_path, seed=0), fpr=0.3)
+
+
 @each_of(estimators.UNFITTED)
 def test_an_unfitted_pickle_trains_as_it_did(release, name, tmp_path):
     fit = estimators.UNFITTED[release][name]

@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 from ordinal_ext import metrics
 from ordinal_ext.training import CNNPOR, load
 from ordinal_ext.training.cnnpor.decoding import decode, fit_kappa_cuts
-from ordinal_ext.training.cnnpor.grades import Grades
+from ordinal_ext.training.cnnpor.predictions import Predictions
 from python_tests.training.samples import WORDS, graded_table, same_weights
 
 STEPS = np.arange(5)
@@ -44,7 +44,7 @@ def excess_confidence(model):
 
 def given(probabilities):
     logits = torch.tensor(probabilities).log()
-    return Grades(logits, np.zeros(len(logits)), np.arange(logits.shape[1]), logits.shape[1])
+    return Predictions(logits, np.zeros(len(logits)), np.arange(logits.shape[1]), logits.shape[1])
 
 
 def shortest_runs(probabilities, coverage):
@@ -115,7 +115,7 @@ def test_the_promise_is_exact_for_a_bad_model_and_few_rows():
     for row in range(20):
         rest = np.arange(20) != row
         fitted = given(shares[rest]).calibration(truth[rest])
-        new = Grades(given(shares[[row]]).logits, np.zeros(1), STEPS, 5, *fitted)
+        new = Predictions(given(shares[[row]]).logits, np.zeros(1), STEPS, 5, *fitted)
         low, high = new.interval("argmax", 0.9)
         covered += low[0] <= truth[row] <= high[0]
     assert covered == 18

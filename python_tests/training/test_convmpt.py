@@ -140,7 +140,7 @@ def test_frames_are_matched_by_name():
 
 def test_every_minibatch_has_a_lone_positive_and_the_last_top_negatives(monkeypatch):
     y = (np.arange(90) == 1).astype(int)
-    steps, pool = [], pooling.PooledBags.pool_with_graph
+    steps, pool = [], pooling.ChunkedPooling.pool_with_graph
 
     def watched(self, which):
         pooled = pool(self, which)
@@ -148,7 +148,7 @@ def test_every_minibatch_has_a_lone_positive_and_the_last_top_negatives(monkeypa
         steps.append(dict(zip(which.tolist(), scores.tolist(), strict=True)))
         return pooled
 
-    monkeypatch.setattr(pooling.PooledBags, "pool_with_graph", watched)
+    monkeypatch.setattr(pooling.ChunkedPooling, "pool_with_graph", watched)
     quick(solver="minibatch", batch_size=8, top_k=2, max_iter=3).fit(BAGS, y)
     batches = [step for step in steps if len(step) < 90]
     assert len(batches) == 36

@@ -5,7 +5,7 @@ import torch.distributed as dist
 
 from ordinal_ext.training import ConvMPT
 from ordinal_ext.training.convmpt.network import BagNetwork
-from ordinal_ext.training.convmpt.pooling import PooledBags
+from ordinal_ext.training.convmpt.pooling import ChunkedPooling
 from python_tests.training.processes import in_processes
 from python_tests.training.samples import job, planted_bags, same_weights
 
@@ -84,7 +84,7 @@ def fail_in_the_second_process():
         raise MemoryError("the second process failed")
 
     if dist.get_rank() == 1:
-        PooledBags._descend = fail
+        ChunkedPooling._descend = fail
     return fit("dual")
 
 

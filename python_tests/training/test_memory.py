@@ -15,7 +15,7 @@ from python_tests.training.samples import planted_bags, same_weights
 BAGS, Y, _ = planted_bags(40)
 
 _MEASURE = """
-import resource, sys, warnings
+import warnings
 from pathlib import Path
 import numpy as np
 from ordinal_ext.training import CNNPOR, ConvMPT
@@ -23,7 +23,8 @@ from ordinal_ext.training import CNNPOR, ConvMPT
 warnings.simplefilter("ignore")
 rng = np.random.default_rng(0)
 {job}
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+# Unlike `getrusage`'s, this peak does not start from that of the parent process.
+print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024)
 """
 
 

@@ -14,7 +14,7 @@ from benchmarks.experiments import ranking
 from benchmarks.experiments.datasets import Examples
 from benchmarks.experiments.results import Cell, Protocol
 from ordinal_ext.training.convmpt.network import BagNetwork
-from ordinal_ext.training.convmpt.pooling import Pooled, PooledBags
+from ordinal_ext.training.convmpt.pooling import ChunkedPooling, Pooled
 
 FULL = {
     "size": 2200,
@@ -43,12 +43,12 @@ class _Composed:
         return values, None
 
 
-def _pool_again(bags: PooledBags) -> Pooled:
+def _pool_again(bags: ChunkedPooling) -> Pooled:
     """What the loop does for bags on disk. It spares a composition much of its dense backward."""
     return Pooled(bags.pool(bags.all), partial(bags.backward, bags.all))
 
 
-_BACKWARDS = {"graph kept": PooledBags.pool_all_with_graph, "pooled again": _pool_again}
+_BACKWARDS = {"graph kept": ChunkedPooling.pool_all_with_graph, "pooled again": _pool_again}
 
 
 def _fused(train: Examples, **settings: Any) -> tuple[float, float]:
@@ -62,7 +62,7 @@ def _composed(name: str, backward: str, train: Examples, **settings: Any) -> tup
     pool = _Composed(name)
     with (
         mock.patch.object(BagNetwork, "forward", lambda *given: pool.forward(*given)),
-        mock.patch.object(PooledBags, "pool_all_with_graph", _BACKWARDS[backward]),
+        mock.patch.object(ChunkedPooling, "pool_all_with_graph", _BACKWARDS[backward]),
     ):
         seconds, objective = _fused(train, **settings)
     return seconds - pool.preparation, objective

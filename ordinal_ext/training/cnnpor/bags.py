@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ordinal_ext.training.cnnpor.committee import PACE, MemberMLP
+from ordinal_ext.training.cnnpor.ensemble import LR_MULTIPLIER, MemberMLP
 from ordinal_ext.training.scaling import Standardise
 from ordinal_ext.training.top_pooling import pool_top
 
@@ -30,7 +30,9 @@ class BagMLP(nn.Module):
         self.features = self.mlp.features
         # Untrained filters are mostly noise, so together they start no louder than the summary.
         start = min(0, math.log(2 * width / filters) / 2)
-        nn.init.constant_(self.mlp.log_gain.view(members, -1)[:, 2 * width :], start / PACE)
+        nn.init.constant_(
+            self.mlp.log_gain.view(members, -1)[:, 2 * width :], start / LR_MULTIPLIER
+        )
 
     def pool(self, x: Tensor, lengths: Tensor) -> Tensor:
         return pool_top(x, self.filters, k=self.top, lengths=lengths)

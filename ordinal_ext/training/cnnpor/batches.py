@@ -76,7 +76,7 @@ class RankedBatches:
         for rows, embed in zip(batches, embeddings, strict=True):
             # Within an outer autocast block, the cache of cast weights would outlive the step.
             with torch.autocast(device.type, torch.bfloat16, self._amp, cache_enabled=False):
-                loss, right = self._judge(*forward(embed), rows)
+                loss, right = self._loss_and_hits(*forward(embed), rows)
             loss.backward()
             self._sums += torch.stack([loss.detach(), right])
             yield
@@ -92,7 +92,7 @@ class RankedBatches:
         logits, scores = self.module.head(embed())
         return logits, scores
 
-    def _judge(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _loss_and_hits(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The batch's loss, and the number of its rows that were graded rightly."""
         ranks, weights = self._targets.ranks[rows].to(logits.device), self._targets.sample_weight
         weights = None if weights is None else weights[rows].float().to(logits.device)

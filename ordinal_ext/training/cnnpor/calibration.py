@@ -8,24 +8,24 @@ from torch import Tensor
 
 
 def fit_blend(
-    opinions: Tensor, base: Tensor, ranks: Tensor, weights: Tensor, num_groups: float
+    heads: Tensor, base: Tensor, ranks: Tensor, weights: Tensor, num_groups: float
 ) -> tuple[Tensor, float]:
-    """Positive `w` for the logits `base + sum(w[i] * opinions[i])`, and their mean log loss.
+    """Positive `w` for the logits `base + sum(w[i] * heads[i])`, and their mean log loss.
 
-    `opinions` is `[count, N, ranks]`. A log-normal prior about the plain mean, which weighs as a
-    row or two, keeps `w` finite where the rows are few or all right. Against it, the rows weigh as
-    much as their `num_groups` groups.
+    `heads` is logits `[count, N, ranks]`. A log-normal prior about the plain mean, which weighs as
+    a row or two, keeps `w` finite where the rows are few or all right. Against it, the rows weigh
+    as much as their `num_groups` groups.
     """
     # Ranks first, so that the softmax runs along memory.
-    opinions, base = opinions.double().transpose(1, 2).contiguous(), base.double()[:, None]
+    heads, base = heads.double().transpose(1, 2).contiguous(), base.double()[:, None]
     weights = weights.double() / weights.double().mean().clamp(min=1e-300)
     weights = weights * (num_groups / max(1, len(ranks)))
-    rows, count = torch.arange(len(ranks)), len(opinions)
-    at_truth = opinions[:, ranks, rows] @ weights
+    rows, count = torch.arange(len(ranks)), len(heads)
+    at_truth = heads[:, ranks, rows] @ weights
 
     def likelihood(blend: Tensor) -> tuple[float, Tensor]:
-        logs = (base + torch.tensordot(blend, opinions, 1)).log_softmax(0)
-        gradient = opinions.flatten(1) @ (logs.exp() * weights).flatten() - at_truth
+        logs = (base + torch.tensordot(blend, heads, 1)).log_softmax(0)
+        gradient = heads.flatten(1) @ (logs.exp() * weights).flatten() - at_truth
         return -float(logs[ranks, rows] @ weights), gradient
 
     def objective(logs: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

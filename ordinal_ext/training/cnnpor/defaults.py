@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from ordinal_ext.data import memory
 from ordinal_ext.data.datasets import Dataset
-from ordinal_ext.data.schema import Schema
 from ordinal_ext.settings import unless_auto
 from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training import backbones
@@ -25,22 +24,6 @@ def choose_recipe(settings: Settings) -> str:
     if settings.recipe == "auto":
         return "plain" if settings.C == 0 or settings.paired else "calibrated"
     return settings.recipe
-
-
-def choose_backbone(settings: Settings, schema: Schema, dataset: Dataset) -> str | nn.Module:
-    """Also settles the size at which it sees images."""
-    backbone, size = settings.backbone, schema.shape[1:]
-    if schema.kind == "bags" and (backbone not in ("auto", "mlp") or settings.freeze_backbone):
-        raise ValueError("X holds bags, which take no backbone; leave out its settings")
-    if schema.kind == "photos":
-        if backbone == "auto":
-            backbone = backbones.choose_for_photos(size, settings.pretrained)
-        size = settings.image_size or backbones.choose_photo_size(backbone, size)
-    elif backbone == "auto":
-        backbone = "lenet" if size else "mlp"
-    if size:
-        schema.resize(settings.image_size or size, dataset)
-    return backbone
 
 
 def fit_scale(network: Network, dataset: Dataset, pretrained: bool) -> None:

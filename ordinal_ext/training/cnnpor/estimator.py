@@ -8,20 +8,21 @@ import numpy as np
 import torch
 from torch import nn
 
+from ordinal_ext.data import labels
 from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.data.groups import Groups, check_groups
+from ordinal_ext.data.labels import Labels
 from ordinal_ext.data.schema import ReadOptions, Schema
 from ordinal_ext.settings import check_settings
 from ordinal_ext.settings.cnnpor import COVERAGE, Settings
-from ordinal_ext.training import labels
+from ordinal_ext.training import backbones
 from ordinal_ext.training.cnnpor import defaults, fitting
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers
-from ordinal_ext.training.cnnpor.grades import Grades
 from ordinal_ext.training.cnnpor.network import Architecture, Network, lay_out
+from ordinal_ext.training.cnnpor.predictions import Predictions
 from ordinal_ext.training.cnnpor.targets import Targets, check_weights, make_targets
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
-from ordinal_ext.training.labels import Labels
 
 
 class GradeDetails(NamedTuple):
@@ -45,7 +46,7 @@ class CNNPOR(Settings, Estimator):
         settings_: What the "auto" settings became.
         network_: Maps raw inputs to `(logits, scores)`. The softmax of the logits is
             `predict_proba`, lowest grade first.
-        kappa_cuts_: Where `decode="kappa"` cuts the expected grade, in steps of `order_`.
+        kappa_cuts_: Where `decode="kappa"` cuts the expected grade, as an index into `order_`.
         temperature_, conformity_: From `calibrate`: what divides the logits, and the conformity
             of each held-out example's true grade. With groups, as many quantiles as groups.
     """
@@ -78,22 +79,29 @@ class CNNPOR(Settings, Estimator):
                 raise ValueError("paired=True needs a per_rank of at least 1")
             self.inputs_, training = Schema.learn(X, self._read_options())
             training, targets, grouping = self._learn_targets(training, y, sample_weight, groups)
-            backbone = defaults.choose_backbone(self, self.inputs_, training)
-            datasets, steps = [training], np.empty(0, dtype=np.int64)
+            backbone = self._choose_backbone(training)
+            datasets, indices = [training], np.empty(0, dtype=np.int64)
             if validation_data is not None:
                 others, truth = validation_data
                 options = self._read_options()
                 datasets.append(self.inputs_.read(others, "the validation X", options, training))
-                steps = self._true_steps(truth, len(datasets[1]), "the validation y")
-            content = self._content(datasets, steps, targets)
+                indices = self._true_indices(truth, len(datasets[1]), "the validation y")
+            content = self._content(datasets, indices, targets)
             run = self._start_run(world, datasets, targets.ranks, grouping, content, splits=True)
             recipe = run.choose("recipe", defaults.choose_recipe(self))
             choices = recipe, run.choose("final_norm", True)
             with run.seeded():
-                network = fitting.build(self, backbone, self.inputs_, len(self.classes_), *choices)
+                network = fitting.build(self, backbone, training, len(self.classes_), *choices)
             augment = self.augment and self.inputs_.kind == "photos" and not self.freeze_backbone
             fitted = fitting.fit(
-                self, network, datasets, targets, self._steps(), steps, run, augment=augment
+                self,
+                network,
+                datasets,
+                targets,
+                self._grade_indices(),
+                indices,
+                run,
+                augment=augment,
             )
             self.network_, self.settings_ = network, {"recipe": recipe, **fitted.chosen}
             if fitted.kappa_cuts is not None:
@@ -107,7 +115,7 @@ class CNNPOR(Settings, Estimator):
         With `groups`, each group counts once, and the promise is for an example of a new group.
         """
         dataset, grouping = self._read_held_out(X, groups)
-        truth = self._true_steps(y, len(dataset), "y")
+        truth = self._true_indices(y, len(dataset), "y")
         weights = None if grouping is None else grouping.weights
         fitted = self._grade(dataset).calibration(truth, weights)
         temperature, self.kappa_cuts_, self.conformity_ = fitted
@@ -156,10 +164,10 @@ class CNNPOR(Settings, Estimator):
             low, high = grades.interval(self.decode, float(coverage))
             interval = order[low], order[high]
         return GradeDetails(
-            order[grades.predicted_steps(self.decode)],
-            grades.over_all_steps(grades.probabilities),
+            order[grades.predicted_indices(self.decode)],
+            grades.over_all_grades(grades.probabilities),
             grades.scores,
-            {how: order[grades.predicted_steps(how)] for how in grades.decodings},
+            {how: order[grades.predicted_indices(how)] for how in grades.decodings},
             interval,
         )
 
@@ -194,22 +202,37 @@ class CNNPOR(Settings, Estimator):
             dataset = dataset.take(torch.from_numpy(kept))
         self.classes_ = labels.find_classes(given)
         self.order_ = labels.find_order(self.order, y, self.classes_)
-        steps = labels.positions(given, self.order_, "grade")
+        indices = labels.positions(given, self.order_, "grade")
         grades = self.classes_[self._by_rank()].tolist()
-        targets = make_targets(self, steps, weights, grades, self.order_.tolist())
+        targets = make_targets(self, indices, weights, grades, self.order_.tolist())
         if grouping is not None and len(grouping.ids) < len(dataset):
             targets = replace(targets, groups=torch.from_numpy(grouping.codes))
         return dataset, targets, grouping
 
-    def _grade(self, dataset: Dataset) -> Grades:
+    def _choose_backbone(self, dataset: Dataset) -> str | nn.Module:
+        """Also settles the size at which it sees images."""
+        backbone, kind, size = self.backbone, self.inputs_.kind, dataset.shape[1:]
+        if kind == "bags" and (backbone not in ("auto", "mlp") or self.freeze_backbone):
+            raise ValueError("X holds bags, which take no backbone; leave out its settings")
+        if kind == "photos":
+            if backbone == "auto":
+                backbone = backbones.choose_for_photos(size, self.pretrained)
+            size = self.image_size or backbones.choose_photo_size(backbone, size)
+        elif backbone == "auto":
+            backbone = "lenet" if size else "mlp"
+        if size:
+            self.inputs_.resize(self.image_size or size, dataset)
+        return backbone
+
+    def _grade(self, dataset: Dataset) -> Predictions:
         """One pass over the examples, from which every prediction follows."""
         network, device = self._predictor()
         check_settings(self)
         logits, scores, imputed = fitting.grade_with_imputations(network, dataset, device)
         cuts, conformity = (getattr(self, name, None) for name in ("kappa_cuts_", "conformity_"))
         calibration = network.temperature, cuts, conformity
-        return Grades(
-            logits, scores.numpy(), self._steps(), len(self.order_), *calibration, imputed
+        return Predictions(
+            logits, scores.numpy(), self._grade_indices(), len(self.order_), *calibration, imputed
         )
 
     def _check_coverage(self, coverage: float) -> None:
@@ -220,18 +243,20 @@ class CNNPOR(Settings, Estimator):
                 "call calibrate on held-out examples first"
             )
 
-    def _true_steps(self, y: Any, count: int, name: str) -> Integers:
+    def _true_indices(self, y: Any, count: int, name: str) -> Integers:
         return labels.positions(labels.check_labels(y, count, name), self.order_, "grade", name)
 
     def _by_rank(self) -> Integers:
         """The columns of `classes_`, lowest grade first."""
         return labels.positions(self.classes_, self.order_, "grade").argsort()
 
-    def _steps(self) -> Integers:
+    def _grade_indices(self) -> Integers:
         return np.sort(labels.positions(self.classes_, self.order_, "grade"))
 
-    def _content(self, datasets: list[Dataset], steps: Integers, targets: Targets) -> Iterator[Any]:
-        yield from (steps, repr(self.backbone).encode())
+    def _content(
+        self, datasets: list[Dataset], indices: Integers, targets: Targets
+    ) -> Iterator[Any]:
+        yield from (indices, repr(self.backbone).encode())
         if isinstance(self.backbone, nn.Module) and self.freeze_backbone:
             yield from self.backbone.state_dict().values()
         for dataset in datasets:
@@ -243,11 +268,7 @@ class CNNPOR(Settings, Estimator):
         self, architecture: Header, tensors: Tensors, backbone: nn.Module | None
     ) -> Network:
         stored = Architecture(**{**architecture, "shape": tuple(architecture["shape"])})
-        network = lay_out(stored, backbone, len(self._steps()), tensors)
+        network = lay_out(stored, backbone, len(self._grade_indices()), tensors)
         network.temperature = float(getattr(self, "temperature_", 1))
         self.inputs_.shape = stored.shape
         return network
-
-
-def assess(model: CNNPOR, X: Any) -> Grades:
-    return model._grade(model._read(X))

@@ -9,15 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ordinal_ext.data.bags import Bags
 from ordinal_ext.data.datasets import Dataset, Table
-from ordinal_ext.data.schema import Schema
 from ordinal_ext.settings import unless_auto
 from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training import backbones
 from ordinal_ext.training.cnnpor import defaults
 from ordinal_ext.training.cnnpor.batches import RankedBatches
 from ordinal_ext.training.cnnpor.decoding import Floats, Integers, decode, fit_kappa_cuts
-from ordinal_ext.training.cnnpor.grades import Imputed, mean_in_order
 from ordinal_ext.training.cnnpor.held_out import HeldOutBatches
 from ordinal_ext.training.cnnpor.network import (
     Architecture,
@@ -27,6 +26,7 @@ from ordinal_ext.training.cnnpor.network import (
     PatchNetwork,
     own_network,
 )
+from ordinal_ext.training.cnnpor.predictions import Imputed, mean_in_order
 from ordinal_ext.training.cnnpor.targets import Targets
 from ordinal_ext.training.engine.checkpoint import Progress
 from ordinal_ext.training.engine.loop import Metrics, Run, Schedule, Validation, train
@@ -45,7 +45,7 @@ class Fitted:
 def build(
     settings: Settings,
     choice: str | nn.Module,
-    schema: Schema,
+    dataset: Dataset,
     num_ranks: int,
     recipe: str,
     final_norm: bool,
@@ -53,7 +53,7 @@ def build(
     """A network to train."""
     name, frozen = choice if isinstance(choice, str) else None, bool(settings.freeze_backbone)
     calibrated = recipe == "calibrated"
-    shape = schema.shape
+    shape = dataset.shape
     plan = Architecture(name, shape, 1, frozen, calibrated, ranked=calibrated or bool(settings.C))
     pooling = replace(
         plan,
@@ -61,7 +61,7 @@ def build(
         window=int(settings.window),
         pool_top=unless_auto(settings.pool_top, defaults.PATCH_TOP if frozen else 1),
     )
-    if schema.kind == "bags":
+    if isinstance(dataset, Bags):
         return own_network(pooling, num_ranks)
     if name == "mlp" and calibrated and not frozen:
         return own_network(plan, num_ranks)
@@ -87,15 +87,15 @@ def fit(
     network: Network,
     given: Sequence[Dataset],
     targets: Targets,
-    steps: Integers,
-    validation_steps: Integers,
+    grade_indices: Integers,
+    validation_truth: Integers,
     run: Run,
     *,
     augment: bool,
 ) -> Fitted:
     """`given` is the training inputs, then any validation inputs.
 
-    A step is a place in the order of all grades: `steps` has each rank's.
+    `grade_indices` has each rank's place in the whole order, which `validation_truth` counts in.
     """
     learner = network
     defaults.fit_scale(learner, given[0], settings.pretrained)
@@ -116,11 +116,13 @@ def fit(
     def measure() -> Metrics:
         probabilities = grade(learner, sets[1], run.world.device)[0].softmax(1).numpy()
         how = "median" if settings.decode == "kappa" else settings.decode  # It has no cuts yet.
-        errors = np.abs(steps[decode(probabilities, how, steps, None)] - validation_steps)
+        errors = np.abs(
+            grade_indices[decode(probabilities, how, grade_indices, None)] - validation_truth
+        )
         return {"val_accuracy": float((errors == 0).mean()), "val_mae": float(errors.mean())}
 
     validation = None
-    if len(validation_steps):
+    if len(validation_truth):
         validation = Validation(measure, lambda m: (-m["val_mae"], m["val_accuracy"]))
     elif isinstance(method, HeldOutBatches) and (
         targets.count_groups(method.held_out) >= _GROUPS_TO_CHOOSE_AN_EPOCH
@@ -130,13 +132,13 @@ def fit(
     progress = train(method, schedule, validation, run)
     if not isinstance(method, HeldOutBatches):
         return Fitted(progress, chosen, None)
-    if not len(validation_steps):
+    if not len(validation_truth):
         chosen["kept_epoch"], progress.best_epoch = progress.best_epoch or chosen["epochs"], None
     rows, weights = method.held_out, targets.sample_weight
     cuts = fit_kappa_cuts(
         run.world.on_rank_zero(method.held_out_probabilities).numpy(),
-        steps[targets.ranks[rows].numpy()],
-        steps,
+        grade_indices[targets.ranks[rows].numpy()],
+        grade_indices,
         None if weights is None else weights[rows].numpy(),
     )
     return Fitted(progress, chosen, cuts)

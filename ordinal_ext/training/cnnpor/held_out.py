@@ -12,7 +12,7 @@ from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.settings.cnnpor import Settings
 from ordinal_ext.training.cnnpor.batches import RankedBatches
 from ordinal_ext.training.cnnpor.calibration import fit_blend
-from ordinal_ext.training.cnnpor.committee import BlendedHead
+from ordinal_ext.training.cnnpor.ensemble import BlendedHead
 from ordinal_ext.training.cnnpor.network import Network
 from ordinal_ext.training.cnnpor.targets import Targets
 from ordinal_ext.training.engine.loop import Metrics, Run
@@ -48,7 +48,7 @@ def leave_out(ranks: Tensor, groups: Tensor | None, members: int, seed: int) -> 
 
 
 class HeldOutBatches(RankedBatches):
-    """Trains all opinions of every member, and fits their blend after each epoch."""
+    """Trains all heads of every member, and fits their blend after each epoch."""
 
     def __init__(
         self,
@@ -86,29 +86,29 @@ class HeldOutBatches(RankedBatches):
 
     def held_out_probabilities(self) -> Tensor:
         """`[len(held_out), ranks]`, each row's from the member that has not seen it."""
-        return self._head.mix(self._held_out_opinions()).cpu().double().softmax(1)
+        return self._head.mix(self._held_out_logits()).cpu().double().softmax(1)
 
     def _fit_blend(self) -> tuple[Tensor, float]:
         prior, rows = self._head.log_prior.cpu(), self.held_out
-        opinions = self._held_out_opinions().cpu() - prior
+        logits = self._held_out_logits().cpu() - prior
         ranks, weights = self._targets.ranks[rows], self._targets.weights[rows]
-        return fit_blend(opinions, prior, ranks, weights, self._targets.count_groups(rows))
+        return fit_blend(logits, prior, ranks, weights, self._targets.count_groups(rows))
 
     @torch.no_grad()
-    def _held_out_opinions(self) -> Tensor:
+    def _held_out_logits(self) -> Tensor:
         device, done = self._world.device, 0
         parts = [torch.empty(len(self._head.blend), 0, len(self._head.log_prior), device=device)]
         for batch in self._inputs.chunks(self.held_out, self.module.outputs):
-            opinions, _ = self._head.opinions(self.module.embed(*(x.to(device) for x in batch)))
-            places = torch.arange(opinions.shape[2])
-            parts.append(opinions[:, self._left_out_by[self.held_out[done + places]], places])
+            logits, _ = self._head.head_logits(self.module.embed(*(x.to(device) for x in batch)))
+            places = torch.arange(logits.shape[2])
+            parts.append(logits[:, self._left_out_by[self.held_out[done + places]], places])
             done += len(places)
         return torch.cat(parts, 1)
 
     def _forward(self, embed: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
-        return self._head.opinions(embed())
+        return self._head.head_logits(embed())
 
-    def _judge(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _loss_and_hits(self, logits: Tensor, scores: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """One loss spans the members, so the hinge also gives their scores a common scale."""
         device, members = logits.device, self._head.members
         (free, *links), scores = logits.flatten(1, 2), scores.flatten()

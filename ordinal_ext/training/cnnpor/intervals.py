@@ -40,7 +40,7 @@ def one_for_each_group(held_out: Floats, weights: Floats) -> Floats:
 def least_conformity(held_out: Floats | None, coverage: float) -> float:
     """What a grade needs to be in the run, given the conformity of held-out rows' true grades.
 
-    With none, the model's probabilities are taken at their word.
+    With none, the model's probabilities are trusted as they are.
     """
     if held_out is None:
         return 1 - coverage

@@ -14,9 +14,9 @@ from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.nn import OrdinalHead
 from ordinal_ext.training.backbones import BUILT_IN, MLP, check_users_backbone, make_backbone
 from ordinal_ext.training.cnnpor.bags import BagMLP, summarise
-from ordinal_ext.training.cnnpor.committee import (
+from ordinal_ext.training.cnnpor.ensemble import (
+    MAX_PERIODIC_COLUMNS,
     MEMBERS,
-    MOST_WAVED_COLUMNS,
     BlendedHead,
     MemberMLP,
 )
@@ -206,8 +206,12 @@ def own_network(plan: Architecture, num_ranks: int) -> Network:
     if plan.filters:
         pooling = BagMLP(plan.members, inputs, plan.filters, plan.window, plan.pool_top)
         return BagNetwork(replace(plan, features=pooling.features), pooling, num_ranks)
-    waves = inputs <= MOST_WAVED_COLUMNS
-    mlp = MemberMLP(plan.members, inputs, waves=waves) if plan.members > 1 else MLP(inputs).float()
+    periodic = inputs <= MAX_PERIODIC_COLUMNS
+    mlp = (
+        MemberMLP(plan.members, inputs, periodic=periodic)
+        if plan.members > 1
+        else MLP(inputs).float()
+    )
     return OrdinalNetwork(replace(plan, features=mlp.features), mlp, num_ranks)
 
 

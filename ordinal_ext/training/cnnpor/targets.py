@@ -51,10 +51,10 @@ def check_weights(sample_weight: Any, count: int) -> Floats | None:
 
 
 def make_targets(
-    settings: Settings, steps: Integers, weights: Floats | None, seen: list[Any], order: list[Any]
+    settings: Settings, indices: Integers, weights: Floats | None, seen: list[Any], order: list[Any]
 ) -> Targets:
     """A row's rank counts only the grades that were `seen`, which are listed lowest first."""
-    ranks = torch.from_numpy(np.unique(steps, return_inverse=True)[1])
+    ranks = torch.from_numpy(np.unique(indices, return_inverse=True)[1])
     sample_weight = None if weights is None else torch.from_numpy(weights)
     if sample_weight is not None and settings.reduction == "mean":
         sample_weight = sample_weight / sample_weight.max()  # The loss works in float32.

@@ -11,21 +11,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
+from ordinal_ext.data import labels
 from ordinal_ext.data.bags import Bags
 from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.data.groups import check_groups
+from ordinal_ext.data.labels import Labels
 from ordinal_ext.data.schema import ReadOptions, Schema
 from ordinal_ext.settings.convmpt import Settings
-from ordinal_ext.training import backbones, labels
+from ordinal_ext.training import backbones
 from ordinal_ext.training.convmpt import calibration, evidence, fitting, tasks
 from ordinal_ext.training.convmpt.calibration import Floats
 from ordinal_ext.training.convmpt.network import Architecture, BagNetwork, lay_out
-from ordinal_ext.training.convmpt.pooling import PooledBags
+from ordinal_ext.training.convmpt.pooling import ChunkedPooling
 from ordinal_ext.training.convmpt.solvers import mean_pos_at_top
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.estimator import Estimator
 from ordinal_ext.training.engine.world import World
-from ordinal_ext.training.labels import Labels
 
 
 class BagDetails(NamedTuple):
@@ -247,9 +248,6 @@ class ConvMPT(Settings, Estimator):
             num_workers=self.num_workers,
         )
 
-    def _read(self, X: Any) -> Dataset:
-        return X if isinstance(X, Dataset) else super()._read(X)
-
     def _learn_inputs(self, bags: Any) -> Dataset:
         self.inputs_, dataset = Schema.learn(bags, self._read_options())
         if self.inputs_.kind == "photos":
@@ -269,11 +267,11 @@ class ConvMPT(Settings, Estimator):
         if isinstance(self.backbone, nn.Module):
             yield from (repr(self.backbone).encode(), *self.backbone.state_dict().values())
 
-    def _pooled(self, dataset: Dataset) -> PooledBags:
+    def _pooled(self, dataset: Dataset) -> ChunkedPooling:
         network, device = self._predictor()
         world = World(device)
         bags = dataset if isinstance(dataset, Bags) else network.encoder.encode(dataset, world)
-        return PooledBags(network, bags, world, reused=False)
+        return ChunkedPooling(network, bags, world, reused=False)
 
     def _truth(self, y: Any, count: int) -> Tensor:
         codes = tasks.codes(y, count, self.classes_, self._positive)
@@ -298,11 +296,3 @@ class ConvMPT(Settings, Estimator):
         num_tasks = 1 if len(self.classes_) == 2 else len(self.classes_)
         stored = Architecture(**architecture)
         return lay_out(stored, backbone, self.inputs_.shape, num_tasks, tensors["filters"].shape)
-
-
-def as_bags(model: ConvMPT, bags: Any) -> Dataset:
-    return model._pooled(model._read(bags)).source
-
-
-def assess(model: ConvMPT, bags: Any) -> Any:
-    return model.predict_details(bags)[:4]

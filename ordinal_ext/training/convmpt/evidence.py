@@ -9,16 +9,16 @@ from ordinal_ext.data import memory
 from ordinal_ext.training.convmpt import tasks
 from ordinal_ext.training.convmpt.calibration import Floats
 from ordinal_ext.training.convmpt.network import BagNetwork
-from ordinal_ext.training.convmpt.pooling import PooledBags
+from ordinal_ext.training.convmpt.pooling import ChunkedPooling
 from ordinal_ext.training.patches import Patches
 from ordinal_ext.training.top_pooling import count_winners, pooling_outputs
 
 
-def witnesses(pooled: PooledBags) -> list[Floats]:
+def witnesses(pooled: ChunkedPooling) -> list[Floats]:
     return _by_row(_shares, pooled)
 
 
-def instance_scores(pooled: PooledBags) -> list[Floats]:
+def instance_scores(pooled: ChunkedPooling) -> list[Floats]:
     """A photo's are laid out as its feature map."""
     scores = _by_row(_window_scores, pooled)
     if isinstance(pooled.source, Patches):
@@ -26,7 +26,9 @@ def instance_scores(pooled: PooledBags) -> list[Floats]:
     return scores
 
 
-def _by_row(of: Callable[[BagNetwork, Tensor, Tensor], Tensor], pooled: PooledBags) -> list[Floats]:
+def _by_row(
+    of: Callable[[BagNetwork, Tensor, Tensor], Tensor], pooled: ChunkedPooling
+) -> list[Floats]:
     """`of` takes scaled, packed rows to `[rows, tasks]`."""
     result: list[Tensor] = []
     for x, lengths in pooled.bags.chunks(outputs=pooled.outputs):

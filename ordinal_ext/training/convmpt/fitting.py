@@ -13,7 +13,7 @@ from ordinal_ext.settings import unless_auto
 from ordinal_ext.settings.convmpt import Settings
 from ordinal_ext.training import backbones
 from ordinal_ext.training.convmpt.network import Architecture, BagNetwork
-from ordinal_ext.training.convmpt.pooling import PooledBags
+from ordinal_ext.training.convmpt.pooling import ChunkedPooling
 from ordinal_ext.training.convmpt.solvers import DualSolver, MinibatchSolver, mean_pos_at_top
 from ordinal_ext.training.convmpt.tasks import positives
 from ordinal_ext.training.engine.checkpoint import Progress
@@ -93,7 +93,7 @@ def _fit_bags(
     with run.seeded():
         nn.init.normal_(network.filters, std=0.5 / network.filters[0].numel() ** 0.5)
     network.scale.set(*common_scale(bags))
-    pooled = PooledBags(network.to(run.world.device), bags, run.world, reused=True)
+    pooled = ChunkedPooling(network.to(run.world.device), bags, run.world, reused=True)
     solver = (
         DualSolver(settings, pooled, positive)
         if settings.solver == "dual"
@@ -103,7 +103,7 @@ def _fit_bags(
     validation = None
     if len(datasets) > 1:
         alone = World(run.world.device)
-        others = PooledBags(network, datasets[1], alone, reused=run.world.rank == 0)
+        others = ChunkedPooling(network, datasets[1], alone, reused=run.world.rank == 0)
         truth = positives(codes[1], num_classes)
         validation = Validation(
             lambda: {"val_pos_at_top": mean_pos_at_top(truth, others.scores())},

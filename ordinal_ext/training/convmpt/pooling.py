@@ -22,7 +22,7 @@ class Pooled:
     backward: Callable[[Tensor], None]
 
 
-class PooledBags:
+class ChunkedPooling:
     """Bags as the network sees them. Each process reads only its own, and all get every result."""
 
     def __init__(self, network: BagNetwork, bags: Bags, world: World, *, reused: bool) -> None:

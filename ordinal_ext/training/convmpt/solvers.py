@@ -17,7 +17,7 @@ from ordinal_ext.metrics import pos_at_top
 from ordinal_ext.ops.top_push import solve_unchecked
 from ordinal_ext.sampler import RankSampler
 from ordinal_ext.settings.convmpt import Settings
-from ordinal_ext.training.convmpt.pooling import Pooled, PooledBags
+from ordinal_ext.training.convmpt.pooling import ChunkedPooling, Pooled
 from ordinal_ext.training.engine.loop import Metrics
 
 # The positives' mean lead over θ, in margins, below which a task is rescued, and has collapsed.
@@ -36,7 +36,7 @@ class Solver(nn.Module):
     C1: Tensor
     rescuing: Tensor
 
-    def __init__(self, settings: Settings, bags: PooledBags, positive: Tensor) -> None:
+    def __init__(self, settings: Settings, bags: ChunkedPooling, positive: Tensor) -> None:
         super().__init__()
         self.bags, self.network, self.positive = bags, bags.network, positive
         self.C2, self.top_k = float(settings.C2), int(settings.top_k)
@@ -83,7 +83,7 @@ class DualSolver(Solver):
     steps_per_epoch = 1
     delta: Tensor  # [tasks, bags]; each QP starts from the last one's
 
-    def __init__(self, settings: Settings, bags: PooledBags, positive: Tensor) -> None:
+    def __init__(self, settings: Settings, bags: ChunkedPooling, positive: Tensor) -> None:
         super().__init__(settings, bags, positive)
         self._tol, self._labels = float(settings.tol), positive.T.contiguous().numpy()
         self._latest: Pooled | None = None
@@ -133,7 +133,7 @@ class MinibatchSolver(Solver):
     top_negatives: Tensor  # [bags]: those that the last batch of an epoch carries forward
 
     def __init__(
-        self, settings: Settings, bags: PooledBags, positive: Tensor, codes: Tensor, seed: int
+        self, settings: Settings, bags: ChunkedPooling, positive: Tensor, codes: Tensor, seed: int
     ) -> None:
         super().__init__(settings, bags, positive)
         batch_size = min(int(settings.batch_size), len(codes))

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ordinal_ext.training import labels
-from ordinal_ext.training.labels import Labels
+from ordinal_ext.data import labels
+from ordinal_ext.data.labels import Labels
 
 _SELF_EVIDENT = {("false", "true"), ("no", "yes"), ("negative", "positive")}
 

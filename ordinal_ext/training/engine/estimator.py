@@ -16,6 +16,7 @@ from torch import Tensor
 from ordinal_ext import settings
 from ordinal_ext.data.datasets import Dataset
 from ordinal_ext.data.groups import Groups, check_distinct_files, check_groups
+from ordinal_ext.data.labels import Labels, to_json
 from ordinal_ext.data.schema import ReadOptions
 from ordinal_ext.training.engine.archive import digest
 from ordinal_ext.training.engine.checkpoint import Checkpoint, Progress
@@ -23,7 +24,6 @@ from ordinal_ext.training.engine.loop import Run
 from ordinal_ext.training.engine.model_file import StoredModel
 from ordinal_ext.training.engine.seen import Seen
 from ordinal_ext.training.engine.world import World, choose_device
-from ordinal_ext.training.labels import Labels, to_json
 
 
 class Estimator(ClassifierMixin, StoredModel):  # type: ignore[misc]

@@ -95,7 +95,7 @@ def _upgrade_network(kind: str, settings: dict[str, Any], architecture: Header) 
 
 def _upgrade_inputs(inputs: Header) -> dict[str, Any]:
     """Gives the model's metadata, which was the command line's record of its table."""
-    names, table = inputs.pop("feature_names"), inputs.get("schema")
+    names, table = inputs.pop("feature_names"), inputs.pop("schema")
     inputs["has_text_names"] = names is not None
     if inputs.get("encoding") is not None:
         names = inputs["encoding"].pop("names")
@@ -145,6 +145,12 @@ def _add_architecture(state: dict[str, Any]) -> None:
 
 
 _MOVED = {
+    "cnnpor.committee": {
+        "BlendedHead": "cnnpor.ensemble.BlendedHead",
+        "MemberLinear": "cnnpor.ensemble.MemberLinear",
+        "MemberMLP": "cnnpor.ensemble.MemberMLP",
+        "Waves": "cnnpor.ensemble.PeriodicEmbedding",
+    },
     "_cnnpor": {"CNNPOR": "cnnpor.estimator.CNNPOR"},
     "_convmpt": {"ConvMPT": "convmpt.estimator.ConvMPT"},
     "_networks": {

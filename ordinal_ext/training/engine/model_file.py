@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from ordinal_ext import settings
+from ordinal_ext.data import labels
 from ordinal_ext.data.schema import Schema
-from ordinal_ext.training import labels
 from ordinal_ext.training.engine import archive, migrate
 from ordinal_ext.training.engine.archive import Header, Tensors
 from ordinal_ext.training.engine.seen import Seen

@@ -25,13 +25,13 @@ class Imputed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grades:
-    """A rank counts the grades that training saw, and a step counts all in the order."""
+class Predictions:
+    """A rank counts the grades that training saw, and a grade index counts all in the order."""
 
     logits: Tensor  # [N, ranks], before the temperature
     scores: Floats
-    steps: Integers  # of each rank
-    num_steps: int
+    indices: Integers  # of each rank
+    num_grades: int
     temperature: float = 1.0
     kappa_cuts: Floats | None = None
     conformity: Floats | None = None  # of held-out rows' true grades
@@ -42,40 +42,42 @@ class Grades:
         return self._probabilities(self.temperature).numpy()
 
     def ranks(self, how: str) -> Integers:
-        return decode(self.probabilities, how, self.steps, self.kappa_cuts)
+        return decode(self.probabilities, how, self.indices, self.kappa_cuts)
 
     @property
     def decodings(self) -> list[str]:
         return ["argmax", "median", *([] if self.kappa_cuts is None else ["kappa"])]
 
-    def predicted_steps(self, how: str) -> Integers:
-        return self.steps[self.ranks(how)]
+    def predicted_indices(self, how: str) -> Integers:
+        return self.indices[self.ranks(how)]
 
-    def over_all_steps(self, probabilities: Floats) -> Floats:
+    def over_all_grades(self, probabilities: Floats) -> Floats:
         """With a column of zeros for each grade that training did not see."""
-        spread = np.zeros((len(probabilities), self.num_steps))
-        spread[:, self.steps] = probabilities
+        spread = np.zeros((len(probabilities), self.num_grades))
+        spread[:, self.indices] = probabilities
         return spread
 
     def interval(self, how: str, coverage: float) -> tuple[Integers, Integers]:
-        """The lowest and the highest step of each row's run."""
+        """The lowest and the highest index of each row's run."""
         least = intervals.least_conformity(self.conformity, coverage)
-        predicted = torch.from_numpy(self.predicted_steps(how))
+        predicted = torch.from_numpy(self.predicted_indices(how))
         low, high = intervals.runs(self._conformities(), least, predicted)
         return low.numpy(), high.numpy()
 
     def calibration(
         self, truth: Integers, weights: Floats | None = None
     ) -> tuple[float, Floats, Floats]:
-        """The temperature, kappa's cuts and the conformities, from these rows' true steps.
+        """The temperature, kappa's cuts and the conformities, from these rows' true indices.
 
         `weights` gives each group of rows a total of 1.
         """
         weights = np.ones(len(truth)) if weights is None else weights
-        seen = torch.from_numpy(np.isin(truth, self.steps))
-        ranks = torch.from_numpy(np.searchsorted(self.steps, truth))
+        seen = torch.from_numpy(np.isin(truth, self.indices))
+        ranks = torch.from_numpy(np.searchsorted(self.indices, truth))
         temperature = fit_temperature(self.logits[seen], ranks[seen], torch.tensor(weights)[seen])
-        cuts = fit_kappa_cuts(self._probabilities(temperature).numpy(), truth, self.steps, weights)
+        cuts = fit_kappa_cuts(
+            self._probabilities(temperature).numpy(), truth, self.indices, weights
+        )
         conformity = self._conformities().numpy()[np.arange(len(truth)), truth]
         return temperature, cuts, intervals.one_for_each_group(conformity, weights)
 
@@ -88,5 +90,5 @@ class Grades:
 
     def _conformities(self) -> Tensor:
         # Without the temperature: it was fitted on the same rows, which would void the promise.
-        probabilities = self.over_all_steps(self._probabilities(1.0).numpy())
+        probabilities = self.over_all_grades(self._probabilities(1.0).numpy())
         return intervals.conformity(torch.from_numpy(probabilities))
