@@ -3,7 +3,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include "common/check.h"
-#include "common/huge_pages.h"
+#include "common/platform.h"
 
 namespace ordinal_ext::binding {
 

@@ -6,7 +6,7 @@
 #include <new>
 
 #include "common/check.h"
-#include "common/huge_pages.h"
+#include "common/platform.h"
 
 namespace ordinal_ext {
 

@@ -20,7 +20,7 @@ inline void check_interrupt_at(int64_t step) {
 
 // For a loop that must stay free of calls: runs body(begin, end) on a million steps at a time.
 template <class Body>
-void in_stretches(int64_t steps, const Body& body) {
+void in_chunks(int64_t steps, const Body& body) {
   for (int64_t begin = 0; begin < steps; begin += 1 << 20) {
     if (begin > 0) check_interrupt();
     body(begin, std::min<int64_t>(begin + (1 << 20), steps));

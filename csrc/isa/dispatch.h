@@ -5,7 +5,7 @@
 #define OX_AVX512 "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"
 
 // Older compilers come with assemblers that do not know AMX.
-#if defined(__x86_64__) && defined(__linux__) && __has_include(<amxint8intrin.h>)
+#if defined(__x86_64__) && __has_include(<amxint8intrin.h>)
 #define OX_COMPILES_AMX
 #endif
 
@@ -38,7 +38,7 @@ enum class Isa { Baseline, Avx2, Avx512 };
 
 Isa best_isa();
 bool has_vnni();
-// The first call asks Linux to let this process use the tile registers.
+// The first call asks the system to let this process use the tile registers.
 bool has_amx();
 
 Isa active_isa();

@@ -35,8 +35,7 @@ def differentiable(
     """
     op, kernel = declare(name)
     torch.library.register_fake(op, fake)
-    if kernel is not op:  # OLD LIBRARY
-        torch.library.register_fake(kernel, fake)
+    torch.library.register_fake(kernel, fake)
     torch.library.register_autograd(op, backward, setup_context=setup_context)
 
     def run_and_save(ctx: Any, *inputs: Any) -> Outputs:

@@ -15,17 +15,12 @@ _library = torch.library.Library("ordinal_ext", "IMPL")
 def op_and_kernel(name: str) -> tuple[Any, Any]:
     """The op, and its twin that autograd passes by: see csrc/binding/library.h."""
     namespace = torch.ops.ordinal_ext
-    if not hasattr(namespace, f"{name}_kernel"):  # OLD LIBRARY
-        return (getattr(namespace, name).default,) * 2
     return getattr(namespace, name).default, getattr(namespace, f"{name}_kernel").default
 
 
 def declare(name: str) -> tuple[Any, Any]:
     """Lists the op, and returns it with its twin."""
     twin = f"{name}_kernel"
-    if not hasattr(torch.ops.ordinal_ext, twin):  # OLD LIBRARY
-        OPS.append(name)
-        return op_and_kernel(name)
     OPS.extend((name, twin))
     _library.impl(twin, torch.library.fallthrough_kernel, "Autograd")
     if missing_cuda():

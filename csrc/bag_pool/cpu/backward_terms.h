@@ -38,7 +38,7 @@ class ScaleReader {
     const uint64_t windows = params_.windows_in(bag.length);
     const int64_t* indices = params_.indices + first;
     for (int64_t i = 0; i < count; ++i)
-      scales[i] = (uint64_t(indices[i]) < windows) & (scales[i] != 0) ? scales[i] : 0;
+      scales[i] = ((uint64_t(indices[i]) < windows) & (scales[i] != 0)) ? scales[i] : 0;
   }
 
  private:

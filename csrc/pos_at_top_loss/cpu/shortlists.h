@@ -41,7 +41,7 @@ class Shortlists {
     if (sizes_[task] <= top_k_) return;
     Entry *list = &entries_[task * capacity_], *spare = spare_.data();
     const int64_t size = sizes_[task];
-    in_stretches(size, [=](int64_t begin, int64_t end) {
+    in_chunks(size, [=](int64_t begin, int64_t end) {
       std::copy(list + begin, list + end, spare + begin);
     });
     int64_t comparisons = 0;

@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kMostScores = 1 << 22;  // beyond, the loss could lose a float's last bits
 constexpr int kScoresPerBin = 4;          // on average
 constexpr int kMostRuns = 4;              // of the counting sort, since each counts every bin
-constexpr int kStretch = 512;             // rows that are converted at once
+constexpr int kChunk = 512;               // rows that are converted at once
 constexpr int kAtOnce = 8;  // rows that are read before any is written: see radix_sort.h
 
 // A rank's bins are equally wide, and centred on a line through the scores: in a trained model
@@ -115,18 +115,18 @@ class BinnedHinge {
   }
 
  private:
-  // Calls body(begin, count) for each stretch of the run's rows.
+  // Calls body(begin, count) for each chunk of the run's rows.
   template <class Body>
-  OX_INLINE void for_each_stretch(int64_t run, const Body& body) const {
+  OX_INLINE void for_each_chunk(int64_t run, const Body& body) const {
     const int64_t end = part_begin(params_.size, runs_, run + 1);
-    for (int64_t begin = part_begin(params_.size, runs_, run); begin < end; begin += kStretch)
-      body(begin, int(std::min<int64_t>(kStretch, end - begin)));
+    for (int64_t begin = part_begin(params_.size, runs_, run); begin < end; begin += kChunk)
+      body(begin, int(std::min<int64_t>(kChunk, end - begin)));
   }
 
   // Returns whether every row is ignored, or else has a rank in range and a finite score.
   bool find_bins(int64_t begin, int count, int32_t* __restrict found) const {
-    float spare_scores[kStretch];
-    int64_t spare_ranks[kStretch];
+    float spare_scores[kChunk];
+    int64_t spare_ranks[kChunk];
     const float* scores = read({params_.scores, params_.dtype}, begin, count, spare_scores);
     const int64_t* ranks = read(params_.ranks, begin, count, spare_ranks);
     const int64_t num_ranks = params_.num_ranks, ignore_index = params_.ignore_index;
@@ -135,7 +135,7 @@ class BinnedHinge {
       const bool in_range = (ranks[i] >= 0) & (ranks[i] < num_ranks);
       const bool ignored = ranks[i] == ignore_index;
       bad_ranks += !in_range & !ignored;
-      found[i] = in_range & !ignored ? ranks[i] : num_ranks;
+      found[i] = (in_range & !ignored) ? ranks[i] : num_ranks;
     }
     const Bins bins = bins_;
     const int32_t ignored_bin = ignored_bin_;
@@ -151,7 +151,7 @@ class BinnedHinge {
   void count_bins(int64_t run) {
     int32_t* counts = cursors_ + run * stride_;
     std::fill_n(counts, stride_, 0);
-    for_each_stretch(run, [&](int64_t begin, int count) {
+    for_each_chunk(run, [&](int64_t begin, int count) {
       int32_t* bins = places_ + begin;
       if (!find_bins(begin, count, bins)) declined_ = true;
       int i = 0;
@@ -184,8 +184,8 @@ class BinnedHinge {
   void fill_table(int64_t run) {
     int32_t* cursors = cursors_ + run * stride_;
     float* table = table_;
-    for_each_stretch(run, [&](int64_t begin, int count) {
-      float spare[kStretch];
+    for_each_chunk(run, [&](int64_t begin, int count) {
+      float spare[kChunk];
       const float* scores = read({params_.scores, params_.dtype}, begin, count, spare);
       int32_t* places = places_ + begin;
       int i = 0;

@@ -97,7 +97,7 @@ void radix_sort(Entry<Real, Index>* entries, int64_t size, Entry<Real, Index>* s
     std::swap(from, to);
   }
   if (from == entries) return;
-  in_stretches(size, [=](int64_t begin, int64_t end) {
+  in_chunks(size, [=](int64_t begin, int64_t end) {
     std::copy(from + begin, from + end, entries + begin);
   });
 }

@@ -168,14 +168,14 @@ class Hinge {
   // 0.
   void list_ends(const Bucket& bucket, double shift, uint64_t* keys) const {
     const Scored* entries = entries_.data() + bucket.begin;
-    in_stretches(bucket.size(), [=](int64_t begin, int64_t end) {
+    in_chunks(bucket.size(), [=](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) keys[i] = key_of(shift + entries[i].score());
     });
   }
 
   static void clear(Index* counts, int64_t size) {
-    in_stretches(size,
-                 [=](int64_t begin, int64_t end) { std::fill(counts + begin, counts + end, 0); });
+    in_chunks(size,
+              [=](int64_t begin, int64_t end) { std::fill(counts + begin, counts + end, 0); });
   }
 
   Bucket finite_part(Bucket sorted) const {

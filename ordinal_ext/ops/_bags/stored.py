@@ -25,15 +25,14 @@ def _bag_max_backward(*inputs: Any) -> Outputs:
 
 
 _library = torch.library.Library("ordinal_ext", "FRAGMENT")
-if not hasattr(torch.ops.ordinal_ext, "bag_max"):  # OLD LIBRARY
-    _library.define(
-        "bag_max(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
-        "int padding, int activation) -> (Tensor, Tensor)"
-    )
-    _library.define(
-        "bag_max_backward(Tensor grad_values, Tensor? values, Tensor indices, Tensor x, "
-        "Tensor weight, Tensor? offsets, Tensor? lengths, int padding, int activation, "
-        "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)"
-    )
+_library.define(
+    "bag_max(Tensor x, Tensor weight, Tensor? bias, Tensor? offsets, Tensor? lengths, "
+    "int padding, int activation) -> (Tensor, Tensor)"
+)
+_library.define(
+    "bag_max_backward(Tensor grad_values, Tensor? values, Tensor indices, Tensor x, "
+    "Tensor weight, Tensor? offsets, Tensor? lengths, int padding, int activation, "
+    "bool wants_x, bool wants_weight, bool wants_bias) -> (Tensor, Tensor, Tensor)"
+)
 _library.impl("bag_max", _bag_max, "CompositeImplicitAutograd")
 _library.impl("bag_max_backward", _bag_max_backward, "CompositeImplicitAutograd")
