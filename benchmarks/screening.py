@@ -27,7 +27,7 @@ def image_with(change: Callable[[Tensor], Tensor]) -> Input:
 
 def resnet_patches(stage: int) -> Input:
     """Patch features as the network gives them, with filters that ConvMPT trained on them."""
-    from benchmarks.experiments.datasets import caltech
+    from experiments.datasets import caltech
     from ordinal_ext.training import ConvMPT
 
     photos = caltech(300, stage)

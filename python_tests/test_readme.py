@@ -4,7 +4,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / name
+    for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "experiments/README.md")
+]
+PAGES += sorted((ROOT / "docs").glob("*.md"))
 
 
 def test_the_example_runs_and_trains_the_filters():

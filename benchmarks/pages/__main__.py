@@ -1,6 +1,6 @@
 """Rewrites the speed tables of the README and the docs, and the README's picture."""
 
-from benchmarks import blocks
+from benchmarks import markdown
 from benchmarks.pages import picture, tables
 from benchmarks.suite import ROOT
 
@@ -8,11 +8,10 @@ PAGES = [ROOT / "README.md", ROOT / "docs" / "performance.md"]
 PICTURE = ROOT / "docs" / "figures" / "speed.png"
 
 
-def with_current_tables(page: str) -> str:
-    return blocks.fill(page, lambda name: tables.TABLES[name]())
+def render(name: str) -> str:
+    return tables.TABLES[name]()
 
 
 if __name__ == "__main__":
-    for path in PAGES:
-        path.write_text(with_current_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
+    markdown.rewrite(PAGES, render)
     picture.draw(PICTURE)

@@ -1,10 +1,11 @@
 """Each generated block of the README and of docs/performance.md, as Markdown."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from operator import itemgetter
 
 from benchmarks.bag_shapes import MAIN, SHAPES
 from benchmarks.harness import OURS
+from benchmarks.markdown import table
 from benchmarks.pages.stored import ISAS, Stored, on_each_isa, slowest_pos_at_top, times
 from benchmarks.suite import RUNS
 
@@ -17,10 +18,6 @@ _MEANINGS = {
     "slide": "slides of tiles",
     "points": "clouds of points",
 }
-
-
-def _table(titles: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows))
 
 
 def _ms(milliseconds: float) -> str:
@@ -43,7 +40,7 @@ def _by_size(
     title: str, rows: list[tuple[str, list[Stored], Callable[[Stored, str], float]]]
 ) -> str:
     sizes = rows[0][1][0].cases()
-    return _table(
+    return table(
         [title, *(f"{int(size):,} rows" for size in sizes)],
         (
             [label, *(_ratios(runs, lambda run, s=size, r=ratio: r(run, s)) for size in sizes)]
@@ -69,7 +66,7 @@ def readme_bags() -> str:
         for name in MAIN
     ]
     mean = ["geometric mean", "", "", "", "", _ratios(runs, Stored.mean)]
-    return _table([*_SHAPE_TITLES, "`bag_max_conv`"], [*rows, mean])
+    return table([*_SHAPE_TITLES, "`bag_max_conv`"], [*rows, mean])
 
 
 def _cnnpor_rows() -> list[tuple[str, list[Stored], Callable[[Stored, str], float]]]:
@@ -115,14 +112,14 @@ def _against_the_fastest(name: str) -> str:
         return [*_shape(shape), _ms(runs[0].ms(shape)), ratios, peer, peaks]
 
     titles = [*_SHAPE_TITLES, "ms", "Ratio", "Fastest peer", "Peak MB: ours, its"]
-    return _table(titles, map(row, runs[0].cases()))
+    return table(titles, map(row, runs[0].cases()))
 
 
 def bag_variants() -> str:
     halves, weight = on_each_isa("bags_bfloat16"), Stored("bags_weight")
     in_halves = [_ratios(halves, lambda run, s=shape: run.ratio(s)) for shape in MAIN]
     weight_alone = [*map(weight.ratio, MAIN), weight.mean()]
-    return _table(
+    return table(
         ["", *MAIN, "Geometric mean"],
         [
             ["bfloat16", *in_halves, _ratios(halves, Stored.mean)],
@@ -143,7 +140,7 @@ def layouts_and_top_k() -> str:
         [label, *(times(uses.ratio(shape, group)) for shape in MAIN), times(uses.mean(group))]
         for group, label in labels.items()
     )
-    return _table(["", *MAIN, "Geometric mean"], rows)
+    return table(["", *MAIN, "Geometric mean"], rows)
 
 
 def models() -> str:
@@ -166,7 +163,7 @@ def models() -> str:
         ]
         for key, label in labels.items()
     )
-    return _table(["Work", "ms", "Ratio", "Fastest peer"], rows)
+    return table(["Work", "ms", "Ratio", "Fastest peer"], rows)
 
 
 def losses() -> str:
@@ -177,8 +174,8 @@ def losses() -> str:
     ]
     hinge = "`adjacent_rank_hinge`", on_each_isa("hinge"), Stored.ratio
     microseconds = (f"{runs[0].ms(size) * 1e3:,.0f} µs" for size in runs[0].cases())
-    table = _by_size("Loss", [*_cnnpor_rows(), hinge, *tasks])
-    return f"{table}\n| The time of `cnnpor_loss` | {' | '.join(microseconds)} |"
+    ratios = _by_size("Loss", [*_cnnpor_rows(), hinge, *tasks])
+    return f"{ratios}\n| The time of `cnnpor_loss` | {' | '.join(microseconds)} |"
 
 
 def forward() -> str:
@@ -190,14 +187,14 @@ def forward() -> str:
     both = on_each_isa("forward"), on_each_isa("forward_real")
     rows = (row(runs, case) for runs in both for case in runs[0].cases())
     titles = ["Input", "`torch.mm`", "oneDNN", "Screening off", "In float"]
-    return _table(titles, rows)
+    return table(titles, rows)
 
 
 def threads() -> str:
     run = Stored("threads")
     shapes = run.cases()
     products = (run.ms(s, of="torch.mm, one thread") / run.ms(s, of="torch.mm") for s in shapes)
-    return _table(
+    return table(
         ["", *shapes],
         [
             ["`bag_max_conv`", *(times(run.ratio(s)) for s in shapes)],
@@ -218,15 +215,15 @@ def solver() -> str:
         multiples = (f"{_multiple(record):.0f}" for record in (median, worst))
         return [" × ".join(f"{int(n):,}" for n in size.split("x")), *multiples, _ms(worst["ms"])]
 
-    return _table(["Rows × features", "Median problem", "Worst", "Its ms"], map(row, run.groups))
+    return table(["Rows × features", "Median problem", "Worst", "Its ms"], map(row, run.groups))
 
 
 TABLES: dict[str, Callable[[], str]] = {
     "bags": lambda: _against_the_fastest("bags"),
     "other_bags": lambda: _against_the_fastest("bags_others"),
     **{
-        table.__name__: table
-        for table in (
+        block.__name__: block
+        for block in (
             headline,
             readme_bags,
             readme_losses,

@@ -6,17 +6,17 @@ import re
 import pytest
 from PIL import Image
 
-from benchmarks import blocks, suite
+from benchmarks import markdown, suite
 from benchmarks.pages import picture, tables
-from benchmarks.pages.__main__ import PAGES, PICTURE, with_current_tables
+from benchmarks.pages.__main__ import PAGES, PICTURE, render
 from benchmarks.pages.stored import ISAS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_tables_are_current_and_no_ratio_stands_outside_them(page):
     text = page.read_text(encoding="utf-8")
-    assert with_current_tables(text) == text, "run: python -m benchmarks.pages"
-    assert re.findall(r".*\d×.*", blocks.fill(text, lambda _: "")) == []
+    assert markdown.fill(text, render) == text, "run: python -m benchmarks.pages"
+    assert re.findall(r".*\d×.*", markdown.fill(text, lambda _: "")) == []
 
 
 def test_every_table_is_on_a_page():

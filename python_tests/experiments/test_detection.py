@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.experiments import datasets, detection
-from benchmarks.experiments.tables.detection import FULL
+from experiments import datasets, detection
+from experiments.tables.detection import FULL
 from ordinal_ext.training import ConvMPT
 
 

@@ -1,15 +1,18 @@
 """The documentation's tables are those of the stored results."""
 
+from functools import partial
+
 import pytest
 
-from benchmarks.experiments import report, results
-from benchmarks.experiments.__main__ import TABLES
+from benchmarks import markdown
+from experiments import report, results
+from experiments.__main__ import TABLES
 
 
 @pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
 def test_the_pages_show_the_stored_results(page):
     text = page.read_text(encoding="utf-8")
-    assert report.with_current_tables(text, results.FOLDER) == text
+    assert markdown.fill(text, partial(report.render, results.FOLDER)) == text
 
 
 def test_every_table_is_on_a_page():

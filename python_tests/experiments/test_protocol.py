@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import ordinal_ext as ox
-from benchmarks.experiments import datasets, grading, results
-from benchmarks.experiments.baselines import linear
-from benchmarks.experiments.baselines.ordinal import CrossEntropy, Niu, RedSVM
-from benchmarks.experiments.results import Cell
-from benchmarks.experiments.selection import choose
+from experiments import datasets, grading, results
+from experiments.baselines import linear
+from experiments.baselines.ordinal import CrossEntropy, Niu, RedSVM
+from experiments.results import Cell
+from experiments.selection import choose
 
 
 def graded_rows(count, seed):

@@ -3,8 +3,8 @@
 import pytest
 from PIL import Image
 
-from benchmarks.experiments import plots, results, summaries
-from benchmarks.experiments.__main__ import TABLES, main
+from experiments import plots, results, summaries
+from experiments.__main__ import TABLES, main
 
 NEEDS = {
     "frozen": ["timm"],

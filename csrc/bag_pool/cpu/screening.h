@@ -1,4 +1,4 @@
-// Screening's setting and counters. docs/screening.md has the method and its proof.
+// Screening's setting and counters. docs/cpu.md has the method and its proof.
 #pragma once
 
 #include <cstdint>

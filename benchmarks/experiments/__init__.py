@@ -1,1 +1,0 @@
-"""Both papers' experiments against their baselines: `python -m benchmarks.experiments --help`."""

@@ -1,0 +1,1 @@
+"""Both papers' experiments against their baselines: `python -m experiments --help`."""
