@@ -143,8 +143,10 @@ def cuda_extension(toolkit: Toolkit) -> Extension:
         "binding/bag_pool",
         "binding/bag_rows",
         "binding/losses",
+        "binding/maxsim",
         "binding/tensors",
         "bag_pool/bags",
+        "maxsim/corpus",
     ]
     extension = CppExtension(
         CUDA_LIBRARY,

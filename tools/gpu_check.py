@@ -102,6 +102,8 @@ def print_speed(steps: Steps) -> None:
     for name, speed in gpu_speed.summary(steps).items():
         figures = "".join(f"{speed[key] or '':>8}" for key in ("eager", "graph", "floor"))
         print(f"{name:56}{figures}{'  not met' if speed['met'] is False else ''}")
+        if speed["not_installed"]:
+            print(f"    without {' and '.join(speed['not_installed'])}")
 
 
 def main() -> None:

@@ -40,6 +40,7 @@ BENCHMARKS = [
     Benchmark("losses", "losses", _SMALL_LOSSES, 3, min),
     Benchmark("hinge", "adjacent_rank_hinge", "--sizes 96", 3, min),
     Benchmark("bags, TF32", "bag_max_conv --allow-tf32 --gradients both", _SMALL_BAGS),
+    Benchmark("Triton peers, bfloat16", "triton_peers --dtype bfloat16", "--models tiny"),
     Benchmark("uses, bfloat16", "bag_uses --dtype bfloat16 --no-compile", _SMALL_USES),
     Benchmark("large bags, bfloat16", f"bag_max_conv --dtype bfloat16 {_LARGE_BAGS}", _SMALL_BAGS),
 ]
@@ -76,9 +77,14 @@ def summary(steps: Steps) -> dict[str, dict[str, Any]]:
                 "graph": _ratio(benchmark, [case.get("graph", {}) for case in own]),
                 "floor": benchmark.floor,
                 "met": benchmark.floor and whole and (eager or 0) >= benchmark.floor,
-                "unavailable": sorted({peer for c in own for peer in c.get("unavailable", ())}),
+                "unavailable": _peers(own, "unavailable"),
+                "not_installed": _peers(own, "not_installed"),
             }
     return speed
+
+
+def _peers(cases: list[dict[str, Any]], key: str) -> list[str]:
+    return sorted({peer for case in cases for peer in case.get(key, ())})
 
 
 def _ratio(benchmark: Benchmark, cases: list[dict[str, Any]]) -> float | None:

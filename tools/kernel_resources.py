@@ -106,6 +106,19 @@ def compile_kernels(source: Path, arch: int) -> list[Kernel]:
     ]
 
 
+def call_maxsim(dtype: torch.dtype) -> Iterator[object]:
+    """Yields after each op."""
+    rows, ones = torch.ones(257, 1, 8, dtype=dtype), torch.ones(257, 1, dtype=torch.int64)
+    yield ox.maxsim(rows[:1], rows[:, 0], document_lengths=ones[:, 0])
+    yield ox.maxsim(rows[:1], rows[:1], document_mask=ones[:1])
+    if dtype.itemsize == 2:  # the documents are converted, either way
+        queries, documents = rows[:1].float().requires_grad_(), rows[:1]
+        yield ox.maxsim(queries, documents).backward()
+        with torch.autocast("cpu", dtype):
+            scores = ox.maxsim(queries, documents.float())
+        yield scores.backward()
+
+
 def call_every_kernel(dtype: torch.dtype) -> Iterator[object]:
     """Yields after each op."""
     for size in (2048, 4097):
@@ -124,6 +137,7 @@ def call_every_kernel(dtype: torch.dtype) -> Iterator[object]:
     for layout in layouts:
         yield (values := ox.bag_max_conv(x, weight, **layout))
         yield values.sum().backward()
+    yield from call_maxsim(dtype)
     yield torch.ops.ordinal_ext.mask_rows(torch.tensor([[True]]))
     yield torch.ops.ordinal_ext.batch_rows(torch.tensor([0]), 1)
 

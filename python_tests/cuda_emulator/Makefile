@@ -3,8 +3,8 @@
 CSRC := ../../csrc
 
 KERNELS := $(wildcard $(CSRC)/*/cuda/*.cu) ./faults.cu
-HOST := $(wildcard ./runtime/*.cpp) $(CSRC)/bag_pool/bags.cpp \
-        $(addprefix $(CSRC)/binding/,cuda.cpp bag_pool.cpp bag_rows.cpp losses.cpp tensors.cpp)
+HOST := $(wildcard ./runtime/*.cpp) $(CSRC)/bag_pool/bags.cpp $(CSRC)/maxsim/corpus.cpp \
+        $(addprefix $(CSRC)/binding/,cuda.cpp bag_pool.cpp bag_rows.cpp losses.cpp maxsim.cpp tensors.cpp)
 # The host's objects come first, so that the linker keeps their copies of inline functions.
 OBJECTS := $(patsubst $(CSRC)/%,$(BUILD)/%.o,$(patsubst ./%,$(BUILD)/%.o,$(HOST) $(KERNELS)))
 

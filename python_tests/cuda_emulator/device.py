@@ -56,6 +56,7 @@ class Counts(ctypes.Structure):
         for name in (
             "allocations",
             "workspace_bytes",
+            "output_bytes",
             "shared_accesses",
             "input_accesses",
             "tf32_products",
@@ -139,6 +140,11 @@ def _symbols():
 
 def kernel_name(launch):
     return short_name(_symbols()[launch.offset])
+
+
+def kernels():
+    """The names of `launches()`, without their template arguments."""
+    return [kernel_name(launch).partition("<")[0] for launch in launches()]
 
 
 def counts():

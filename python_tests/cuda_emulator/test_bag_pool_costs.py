@@ -6,13 +6,10 @@ import torch
 import ordinal_ext as ox
 from python_tests.cuda_emulator import device
 from python_tests.cuda_emulator.bags import VARIANTS, gradient_of_x, skewed_winners
+from python_tests.cuda_emulator.device import kernels
 
 counts_accesses = pytest.mark.skipif(device.SANITIZED, reason="this build counts no accesses")
 TABLE_KERNELS = {"sum_bags", "tabulate_and_pack"}
-
-
-def kernels():
-    return [device.kernel_name(launch).partition("<")[0] for launch in device.launches()]
 
 
 def pool(x, filters=4, top=None, **options):

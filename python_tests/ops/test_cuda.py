@@ -85,6 +85,7 @@ def step_in_other_layouts(x, weight, lengths, ranks):
         *ox.bag_topk_conv(x, weight, k=5, batch=batch, num_bags=9, return_indices=True),
         ox.maxsim(bags[:4], bags, query_mask=bags[:4, :, 1] > 0),
         ox.maxsim(bags[:4], bags.unflatten(0, (4, -1))),
+        ox.maxsim(bags[:4], x.half(), document_lengths=lengths, candidates=batch[:20].view(4, 5)),
         torch.vmap(lambda w: ox.bag_max_conv(x, w, lengths=lengths))(weight.view(2, 64, 24, 3)),
     ]
     loss = sum(each.sum() for each in pooled if each.is_floating_point())
@@ -138,6 +139,7 @@ def test_the_responses_are_never_stored():
         ("ox.adjacent_rank_hinge(T([0., 1.]), T([1, 3]), 3)", "ranks holds 3"),
         ("ox.bag_max_conv(T([[0.]]), T([[1.]]), offsets=T([0, 9]))", "offsets[1] is 9"),
         ("ox.bag_max_conv(T([[0.]]), T([[1.]]), batch=T([4]), num_bags=4)", "batch[0] is 4"),
+        ("ox.maxsim(T([[[1.]]]), T([[[1.]]]), candidates=T([[4]]))", "candidates[0, 0] is 4"),
     ],
 )
 def test_a_bad_value_trips_an_assertion(call, message):

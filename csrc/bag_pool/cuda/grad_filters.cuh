@@ -168,6 +168,13 @@ __global__ void __launch_bounds__(kBlockThreads) sum_slices(const FilterGradient
 template <class T, class Traits>
 auto choose_sum_winners(const BackwardProblem& problem) {
   if (problem.bags.order && problem.window > 1) return sum_winners<T, T, Traits, true>;
+  const DType stored = problem.storage.dtype;  // another only where there is no order
+  if constexpr (sizeof(T) == 2) {
+    if (stored == DType::Float32) return sum_winners<T, float, Traits, false>;
+  } else if constexpr (sizeof(T) == 4) {
+    if (stored == DType::Float16) return sum_winners<T, __half, Traits, false>;
+    if (stored == DType::BFloat16) return sum_winners<T, __nv_bfloat16, Traits, false>;
+  }
   return sum_winners<T, T, Traits, false>;
 }
 

@@ -1,7 +1,7 @@
 // Lists each bag's rows: from a mask by a scan, and from bag numbers by a sort and a search.
 #include "bag_rows/cuda.h"
+#include "bag_rows/cuda/list_kept_rows.cuh"
 #include "common/cuda/intrinsics.cuh"
-#include "common/cuda/scan.cuh"
 #include "common/cuda/search.cuh"
 #include "common/cuda/sort.h"
 
@@ -11,38 +11,12 @@ namespace {
 using bag_rows::BatchParams;
 using bag_rows::MaskParams;
 
-constexpr int kRowsPerThread = 4;
+struct ContiguousMask {
+  __device__ __forceinline__ MaskOfBag mask_of(int64_t bag) const { return {mask, bag * rows, 1}; }
 
-// A block takes one bag at a time.
-__global__ void __launch_bounds__(kBlockThreads) list_kept_rows(const MaskParams params) {
-  BlockScan<int>& scan = shared_memory<BlockScan<int>>();
-  for (int64_t bag = blockIdx.x; bag < params.bags; bag += gridDim.x) {
-    const int64_t first = bag * params.rows;
-    int64_t length = 0;
-    for (int64_t begin = 0; begin < params.rows; begin += kRowsPerThread * kBlockThreads) {
-      const int64_t own = begin + threadIdx.x * kRowsPerThread;
-      bool kept[kRowsPerThread];
-      int count = 0;
-#pragma unroll
-      for (int i = 0; i < kRowsPerThread; ++i) {
-        kept[i] = own + i < params.rows && params.mask[first + own + i] != 0;
-        count += kept[i];
-      }
-      const Scanned<int> counts = scan.scan(count);
-      int64_t kept_before = length + counts.before;
-#pragma unroll
-      for (int i = 0; i < kRowsPerThread; ++i) {
-        const int64_t row = own + i;
-        if (row >= params.rows) break;
-        const int64_t position = kept[i] ? kept_before : params.rows - 1 - (row - kept_before);
-        params.order[first + position] = row;
-        kept_before += kept[i];
-      }
-      length += counts.total;
-    }
-    if (threadIdx.x == 0) params.lengths[bag] = length;
-  }
-}
+  IntArray mask;
+  int64_t rows;
+};
 
 // A key is the place in `offsets` of the row's bag, so one sort serves all samples.
 __global__ void __launch_bounds__(kBlockThreads)
@@ -73,8 +47,8 @@ __global__ void __launch_bounds__(kBlockThreads)
 }  // namespace
 
 void list_bag_rows(const MaskParams& params, const Context& context) {
-  const int64_t blocks = striding_blocks(context, params.bags * kBlockThreads);
-  launch(context, list_kept_rows, {blocks, sizeof(BlockScan<int>)}, params);
+  list_rows_of_mask(ContiguousMask{params.mask, params.rows},
+                    {params.bags, params.rows, params.order, params.lengths}, context);
 }
 
 void list_bag_rows(const BatchParams& params, const Context& context) {

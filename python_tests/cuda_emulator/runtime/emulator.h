@@ -40,6 +40,7 @@ struct Site {
 struct Counts {
   uint64_t allocations;  // beside the outputs
   uint64_t workspace_bytes;
+  uint64_t output_bytes;
   uint64_t shared_accesses;  // one for each thread's load, store or copy
   uint64_t input_accesses;   // likewise, of the op's input tensors
   uint64_t tf32_products;

@@ -95,6 +95,7 @@ void add(const void* begin, size_t bytes, Kind kind) {
   const Region* known = find(begin, bytes);
   if (bytes == 0 || (known && (is_read_only(kind) || kind == known->kind))) return;
   if (kind == Kind::Workspace) ++counts.allocations, counts.workspace_bytes += bytes;
+  if (kind == Kind::Output) counts.output_bytes += bytes;
   if (!is_read_only(kind)) std::memset(const_cast<void*>(begin), 0xfe, bytes);
   const size_t cells = kChecking && !is_read_only(kind) ? (bytes + 1) / kCellBytes : 0;
   regions.push_back({static_cast<const char*>(begin), bytes, kind, std::vector<Cell>(cells)});
