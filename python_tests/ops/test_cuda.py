@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -74,6 +75,18 @@ def test_the_ops_queue_on_the_current_stream_and_do_not_wait(bags, lengths_on):
         if lengths_on == "cpu":
             lengths.zero_()  # the queued ops have their own copy
         assert_all_equal(actual, expected)
+
+
+def test_host_threads_launch_one_kernel_with_different_shared_memory():
+    x, weight, lengths, _ = draw(8)
+
+    def pool(k):
+        return ox.bag_topk_conv(x, weight, k=k, lengths=lengths)
+
+    tops = [2, 16] * 1000
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(pool, tops))
+    assert_all_equal(results, map(pool, tops))
 
 
 def step_in_other_layouts(x, weight, lengths, ranks):

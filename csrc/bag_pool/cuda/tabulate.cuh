@@ -100,7 +100,7 @@ __device__ __forceinline__ void pack_filters(const Problem& problem, const Prepa
 }
 
 template <class Locator>
-__global__ void __launch_bounds__(kBlockThreads, resident_blocks(3))
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks(2))
     sum_bags(const Problem problem, const Locator locator, Extent* sums) {
   const Extent sum =
       sum_block(shared_memory<BagScan>(), LocatedBags<Locator>(problem, locator).sum);
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kBlockThreads, resident_blocks(3))
 }
 
 template <class Locator>
-__global__ void __launch_bounds__(kBlockThreads, resident_blocks(3))
+__global__ void __launch_bounds__(kBlockThreads, resident_blocks(2))
     tabulate_and_pack(const Problem problem, const Locator locator, const Prepared prepared,
                       unsigned table_blocks) {
   if (blockIdx.x < table_blocks) return tabulate_bags(problem, locator, prepared, table_blocks);
