@@ -88,7 +88,7 @@ def make(name, *variables):
 @functools.cache
 def library():
     path = make("emulator.so")
-    for op in (op for op in OPS if "maxsim" not in op):
+    for op in OPS:
         schema = str(getattr(torch.ops.ordinal_ext, op).default._schema)
         torch.library.define(f"ordinal_ext_emulated::{op}", schema[schema.index("(") :])
     loaded = ctypes.CDLL(path)
@@ -170,6 +170,6 @@ def emulated(gpu=None, **changes):
     with torch.library._scoped_library("ordinal_ext", "IMPL") as overrides:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Warning only once for all operators")
-            for op in (op for op in OPS if "maxsim" not in op):
+            for op in OPS:
                 overrides.impl(op, functools.partial(_run, op, gpu), "CPU", allow_override=True)
         yield
