@@ -31,7 +31,8 @@ class Benchmark:
 
 _SMALL_BAGS = "--shapes small-batch --no-compile"
 _SMALL_LOSSES = "--sizes 96 --tasks 1 --top-k 5 --no-compile"
-_LARGE_BAGS = "--shapes splade reranking point-clouds --gradients both --no-compile"
+_LARGE_SHAPES = "splade splade-popular-rows reranking point-clouds"
+_LARGE_BAGS = f"--shapes {_LARGE_SHAPES} --gradients both --no-compile"
 _SMALL_USES = "--groups mask maxsim --cases audio 8-candidates"
 # Those with floors come first, in case time runs out.
 BENCHMARKS = [
@@ -41,6 +42,7 @@ BENCHMARKS = [
     Benchmark("hinge", "adjacent_rank_hinge", "--sizes 96", 3, min),
     Benchmark("bags, TF32", "bag_max_conv --allow-tf32 --gradients both", _SMALL_BAGS),
     Benchmark("Triton peers, bfloat16", "triton_peers --dtype bfloat16", "--models tiny"),
+    Benchmark("search", "search --cases rerank-100 rerank-1000 search-1", "--cases rerank-100"),
     Benchmark("uses, bfloat16", "bag_uses --dtype bfloat16 --no-compile", _SMALL_USES),
     Benchmark("large bags, bfloat16", f"bag_max_conv --dtype bfloat16 {_LARGE_BAGS}", _SMALL_BAGS),
 ]

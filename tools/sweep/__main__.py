@@ -108,7 +108,7 @@ def sweep(built: list[Built], shapes: list[str], deadline: float, report: Path |
 
 def main() -> None:
     kernels = [kernel.name for kernel in KERNELS]
-    shapes = [*MAIN, "audio-window-5", "retrieval", "splade"]
+    shapes = [*MAIN, "audio-window-5", "retrieval", "splade", "splade-popular-rows"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernels", nargs="+", choices=kernels, default=kernels)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=shapes)

@@ -26,6 +26,7 @@ class Check:
     leaves: list[Tensor]  # the first arguments, which get gradients
     options: dict[str, Any]
     tolerance: float = 0
+    autocast: torch.dtype | None = None
 
     def __str__(self) -> str:
         return f"{self.op} of {self.case}, in {self.leaves[0].dtype}"
@@ -45,7 +46,9 @@ class Check:
             name: value.to(device) if isinstance(value, Tensor) else value
             for name, value in self.options.items()
         }
-        found = getattr(module, self.op)(*leaves, **options)
+        casts = self.autocast is not None and module is ox
+        with torch.autocast(torch.device(device).type, self.autocast, enabled=casts):
+            found = getattr(module, self.op)(*leaves, **options)
         values, *indices = found if isinstance(found, tuple) else (found,)
         upstream = _integers(*values.shape).to(values) if values.dim() else None
         gradients = torch.autograd.grad(values, leaves, upstream)
@@ -124,3 +127,12 @@ def _maxsim(dtype: torch.dtype) -> Iterator[Check]:
     }
     queries = _integers(2, 32, 128).to(torch.promote_types(dtype, torch.float32))
     yield Check("maxsim", "a packed store", [queries, _integers(200, 128).to(dtype)], layout)
+    layout = {
+        "document_lengths": torch.arange(300) % 3,
+        "candidates": _integers(13, 20, least=-1, most=299),
+    }
+    leaves = [_integers(13, 2, 8).to(dtype), _integers(300, 8).to(dtype)]
+    yield Check("maxsim", "300 documents", leaves, layout)
+    if dtype.itemsize == 2:
+        leaves = [_integers(2, 5, 24).float(), _integers(3, 20, 24).float()]
+        yield Check("maxsim", f"documents cast to {dtype}", leaves, {}, autocast=dtype)
