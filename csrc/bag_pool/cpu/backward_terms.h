@@ -28,6 +28,8 @@ class ScaleReader {
   // Those of `count` winners from `first` on, which belong to `bag`; +0 where there is no such
   // winner. `scales` needs room for twice `count`.
   void read(const Bag& bag, int64_t first, int64_t count, Real* scales) const {
+    prefetch_later_run(params_.grad_values, first * convert_.bytes, count * convert_.bytes);
+    prefetch_later_run(params_.indices, first * sizeof(int64_t), count * sizeof(int64_t));
     convert_.read(params_.grad_values, first, 1, count, scales);
     if (const Activation activation = params_.activation; activation != Activation::None) {
       Real* results = scales + count;

@@ -16,6 +16,15 @@ struct Span {
   uintptr_t begin, end;
 };
 
+// For an array that is walked in runs too short to keep the processor's own prefetcher ahead:
+// fetches the run that lies a little after these `bytes`. It need not exist.
+OX_INLINE void prefetch_later_run(const void* array, int64_t first_byte, int64_t bytes) {
+  constexpr int64_t kLongestRun = 1024, kDistance = 2048;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(array) + first_byte + kDistance;
+  for (int64_t byte = 0; byte < bytes && bytes <= kLongestRun; byte += kCacheLine)
+    __builtin_prefetch(reinterpret_cast<const void*>(begin + byte));
+}
+
 class Lookahead {
  public:
   Lookahead() = default;
@@ -36,8 +45,7 @@ class Lookahead {
     rate_ = ceil_div(lines_ * kOneLine, std::max<int64_t>(steps, 1));
   }
 
-  // A locality of 3 fetches into the L1 cache, and 2 only as far as the L2.
-  template <int kLocality = 3>
+  // Fetches only as far as the L2 cache. The L1 has too few fill buffers to share with the kernel.
   OX_INLINE void step() {
     for (due_ += rate_; due_ >= kOneLine; due_ -= kOneLine, next_ += kCacheLine) {
       if (__builtin_expect(next_ >= end_, false)) {
@@ -48,7 +56,7 @@ class Lookahead {
         next_ = line_of(span_->begin);
         end_ = span_++->end;
       }
-      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, kLocality);
+      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
     }
   }
 
