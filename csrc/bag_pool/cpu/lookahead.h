@@ -45,7 +45,8 @@ class Lookahead {
     rate_ = ceil_div(lines_ * kOneLine, std::max<int64_t>(steps, 1));
   }
 
-  // Fetches only as far as the L2 cache. The L1 has too few fill buffers to share with the kernel.
+  // A locality of 3 fetches into the L1 cache, and 2 only as far as the L2.
+  template <int kLocality = 3>
   OX_INLINE void step() {
     for (due_ += rate_; due_ >= kOneLine; due_ -= kOneLine, next_ += kCacheLine) {
       if (__builtin_expect(next_ >= end_, false)) {
@@ -56,7 +57,7 @@ class Lookahead {
         next_ = line_of(span_->begin);
         end_ = span_++->end;
       }
-      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(next_), 0, kLocality);
     }
   }
 

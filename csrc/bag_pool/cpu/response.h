@@ -183,7 +183,7 @@ OX_INLINE void respond_grid(const Real* const (&windows)[kRows],
   Chains<Real> chains[kRows];
   int64_t k = 0;
   for (; k + kChains <= depth; k += kChains) {
-    if (k % kGridStep == 0) ahead.step();
+    if (k % kGridStep == 0) ahead.step<2>();  // the windows need the L1 cache's fill buffers
     OX_UNROLL for (int r = 0; r < kRows; ++r) chains[r].advance(
         {windows[r], windows[r], windows[r], windows[r]}, filters, k);
   }

@@ -73,7 +73,7 @@ OX_INLINE void multiply_square(const int32_t* rows, int64_t width, const int32_t
       accumulate<2, 5, 6>();
       accumulate<3, 5, 7>();
     }
-    ahead.step();
+    ahead.step<2>();  // the tiles need the L1 cache's fill buffers
   }
   drain<0>(products);
   drain<1>(products + kSide);
