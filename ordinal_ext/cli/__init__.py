@@ -69,7 +69,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if _is_out_of_memory(error):
-        size = re.search(r"[\d.,]+ ?(bytes|[KMGTPE]i?B)|sizes=\[.*?\]", str(error))
+        size = re.search(r"\d[\d.,e+]* ?(bytes|[KMGTPE]i?B)|sizes=\[.*?\]", str(error))
         wanted = f" for {size[0]}" if size else ""
         return f"out of memory{wanted}; use a smaller batch, a smaller model or less data"
     return str(error)

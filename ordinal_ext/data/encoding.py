@@ -28,6 +28,7 @@ MAX_CATEGORIES = 1000
 
 _IMPUTATIONS = 16
 _MOST_IMPUTED_VALUES = 800_000  # More would swell the model's header.
+_LARGEST = float(np.finfo(np.float32).max)
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _UNIT_SIGNS = re.compile(r"^[$€£¥<>]|[%$€£]$")
 _LEADING_ZERO = re.compile(r"0\d")
@@ -159,8 +160,9 @@ def read_columns(
             read[:] = _read_numbers(cells, column, origin)
         elif levels:  # An empty list is a column that training left out.
             read[:] = _read_categories(cells, levels, column, origin)
-        if (usable := np.abs(read) <= np.finfo(np.float32).max).all():
+        if max(-read.min(initial=0), read.max(initial=0)) <= _LARGEST:  # NaN fails this too.
             continue
+        usable = np.abs(read) <= _LARGEST
         if (faults := ~usable if categories is None else ~usable & ~np.isnan(read)).any():
             row = int(faults.argmax())
             fault = _diagnose_value(read[row])

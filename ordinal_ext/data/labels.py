@@ -1,6 +1,7 @@
 """Users' labels: checked, put in order, and numbered."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -78,13 +79,18 @@ def find_order(order: Any, y: Any, classes: Labels) -> Labels:
     refuse_continuous(classes, "round it to grades, or list the grades in order=")
     if classes.dtype.kind in "biuf" or _are_intervals(classes):
         return classes.copy()
-    values = [_as_number(word) for word in classes]
-    if not all(map(math.isfinite, values)) or len(set(values)) < len(values):
+    if (ordered := numeric_order(classes.tolist(), _as_number)) is None:
         raise ValueError(
             f"the grades are words ({_show(classes)}), so their order is unknown; "
             "pass order=[lowest, ..., highest]"
         )
-    return classes[np.argsort(values)]
+    return np.array(ordered, dtype=classes.dtype)
+
+
+def numeric_order(labels: list[Any], number_of: Callable[[str], float | None]) -> list[Any] | None:
+    """The distinct labels by their numbers, or None unless each has a number of its own."""
+    by_number = {n: label for label in labels if (n := number_of(str(label))) is not None}
+    return [by_number[n] for n in sorted(by_number)] if len(by_number) == len(labels) else None
 
 
 def _refuse_recoded(classes: Labels, grades: Labels) -> None:
@@ -152,11 +158,11 @@ def _parse_interval(text: str) -> Any:
     return pd.Interval(ends[0], ends[1], closed)
 
 
-def _as_number(word: str) -> float:
+def _as_number(text: str) -> float | None:
     try:
-        return float(word)
+        return number if math.isfinite(number := float(text)) else None
     except ValueError:
-        return math.nan
+        return None
 
 
 def _show(labels: Labels, most: int = 12) -> str:

@@ -3,13 +3,16 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import save_file
 
+from ordinal_ext import bag_max_conv
 from ordinal_ext.cli import main
 from ordinal_ext.training import CNNPOR
 
@@ -119,6 +122,11 @@ def test_running_out_of_memory_is_reported_and_a_bug_is_not_hidden(cli, here, mo
     assert f"out of memory for {2**60} bytes" in cli.refuses(command)
     monkeypatch.setattr(CNNPOR, "fit", lambda *_, **__: np.empty(2**57))
     assert "out of memory for 1.00 EiB" in cli.refuses(command)
+    vast = partial(
+        bag_max_conv, torch.ones(2, 1), torch.ones(1000, 1), batch=torch.tensor([0, 10**12])
+    )
+    monkeypatch.setattr(CNNPOR, "fit", lambda *_, **__: vast())
+    assert re.search(r"out of memory for [\d.e+]+ (GB|bytes)", cli.refuses(command))
     monkeypatch.setattr(CNNPOR, "fit", fail_with(RuntimeError("a bug")))
     with pytest.raises(RuntimeError, match="a bug"):
         cli(command)

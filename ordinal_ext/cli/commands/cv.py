@@ -16,8 +16,8 @@ from ordinal_ext.cli.reports.output import check_outputs, to_csv, write_results
 from ordinal_ext.cli.reports.predictions import join, predict, with_ids
 from ordinal_ext.cli.reports.text import render
 from ordinal_ext.cli.tables.examples import Examples, Source, check_cells, read_for_training
-from ordinal_ext.cli.tables.spellings import numeric_order
 from ordinal_ext.data.cells import any_number
+from ordinal_ext.data.labels import numeric_order
 from ordinal_ext.data.messages import FrameWarning, quote
 
 _DEFAULT_FOLDS = 5

@@ -9,9 +9,10 @@ from ordinal_ext.cli.settings import SETTINGS
 from ordinal_ext.cli.tables.columns import Request, Selection
 from ordinal_ext.cli.tables.delimited import Dialect
 from ordinal_ext.cli.tables.examples import Examples, Source, Trained, read_for_model
-from ordinal_ext.cli.tables.spellings import numeric_order, read_labels, typed_labels
+from ordinal_ext.cli.tables.spellings import read_labels, typed_labels
 from ordinal_ext.data.cells import any_number, name_key
 from ordinal_ext.data.images import Photos
+from ordinal_ext.data.labels import numeric_order
 from ordinal_ext.data.messages import quote, warn
 from ordinal_ext.training import CNNPOR, ConvMPT, load
 

@@ -70,7 +70,7 @@ class Delimited:
                 dtype=dict.fromkeys(text, object),
                 keep_default_na=False,
                 na_values=missing,
-                skipinitialspace=True,
+                skipinitialspace=body.getvalue().find(b" ", start) >= 0,  # It is slow.
                 skip_blank_lines=False,
                 skiprows=np.flatnonzero(lines == 0).tolist(),
                 **_EXACT,
@@ -83,12 +83,10 @@ class Delimited:
     def _check_rows(self, body: io.BytesIO, first_line: int, width: int) -> NDArray[np.int64]:
         """Each row's line, or 0 if it is blank. pandas would pad or cut rows in silence."""
         separator, start = self.separator.encode(), body.tell()
-        if separator != b" " and body.getvalue().find(b'"', start) < 0:
-            blank = separator + b" \t\n"
-            cuts = np.array([line.count(separator) if line.lstrip(blank) else -1 for line in body])
+        if len(separator) == 1 and separator != b" " and body.getvalue().find(b'"', start) < 0:
+            cuts = np.concatenate(list(_count_separators(body.getvalue(), start, separator)))
             if np.isin(cuts, (-1, width - 1)).all():
                 return np.where(cuts < 0, 0, first_line + np.arange(len(cuts)))
-            body.seek(start)
         lines = []
         for row in self._split(map(bytes.decode, body), first_line, strict=True):
             if row.span and not row.span <= width <= len(row.cells):
@@ -110,6 +108,21 @@ class Delimited:
         except csv.Error as error:
             fault = f"cannot be split into cells ({error}); check its quotation marks"
             raise ValueError(f"{self._file.path}: line {line} {fault}") from None
+
+
+def _count_separators(text: bytes, start: int, separator: bytes) -> Iterator[NDArray[np.intp]]:
+    """In each line, or −1 for a blank one. A block at a time, which stays in the cache."""
+    blank = separator + b" \t\n"
+    while start < len(text):
+        end = text.find(b"\n", start + (1 << 18)) + 1 or len(text)
+        codes, start = np.frombuffer(text, np.uint8, end - start, start), end
+        ends = np.flatnonzero(codes == ord("\n"))
+        counts = np.diff(np.flatnonzero(codes == ord(separator)).searchsorted(ends), prepend=0)
+        starts = np.append(0, ends[:-1] + 1)
+        for line in np.flatnonzero(np.isin(codes[starts], list(blank))):
+            if not codes[starts[line] : ends[line]].tobytes().lstrip(blank):
+                counts[line] = -1
+        yield counts
 
 
 def _separator(head: str) -> str:

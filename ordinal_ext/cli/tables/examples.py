@@ -18,12 +18,13 @@ from ordinal_ext.cli.tables.columns import (
     unclaimed,
 )
 from ordinal_ext.cli.tables.delimited import Dialect
-from ordinal_ext.cli.tables.spellings import numeric_order, read_labels, typed_labels
+from ordinal_ext.cli.tables.spellings import read_labels, typed_labels
 from ordinal_ext.cli.tables.table import Cells, Table, open_table, positions
 from ordinal_ext.data.cells import any_number
 from ordinal_ext.data.feature_files import is_feature_file
 from ordinal_ext.data.ids import is_named_like_an_id
 from ordinal_ext.data.images import is_image_name
+from ordinal_ext.data.labels import numeric_order
 from ordinal_ext.data.messages import quote, quote_all, warn
 from ordinal_ext.data.schema import ReadOptions, Schema
 

@@ -67,6 +67,12 @@ def cell_text(cell: Any, decimal: str = ".") -> str:
     return "" if pd.isna(cell) is True else as_text(cell, decimal).strip()
 
 
+def column_texts(cells: "pd.Series[Any]", decimal: str) -> list[str]:
+    if pd.api.types.infer_dtype(cells.to_numpy(), skipna=False) == "string":
+        return list(map(str.strip, cells.tolist()))
+    return [cell_text(cell, decimal) for cell in cells.tolist()]
+
+
 def _workbook(file: TextFile, dialect: Dialect, expected: Collection[str]) -> Sheets:
     with file.open_binary() as stream:
         book = Workbook(file.path, stream)

@@ -29,7 +29,7 @@ def with_point(cells: Sequence[str], decimal: str, kept: Collection[str] = ()) -
     marks = str.maketrans(decimal, ".", ".,".replace(decimal, ""))
     numbers = (cell for cell in set(cells) if parse_number(cell, decimal) is not None)
     respelled = {cell: cell.translate(marks) for cell in numbers if cell not in kept}
-    return [respelled.get(cell, cell) for cell in cells]
+    return list(map(respelled.get, cells, cells))
 
 
 def join_spellings(cells: Sequence[str]) -> list[str]:
@@ -96,9 +96,3 @@ def _diagnose(cell: str, labels: Sequence[Any]) -> str:
     if is_unusable(cell):
         return f"{quote(cell)} is not a label; fill one in, delete the row, or list it in --order"
     return f"unknown label {quote(cell)}; use one of {quote_all(labels)}"
-
-
-def numeric_order(labels: list[Any], number_of: Callable[[str], float | None]) -> list[Any] | None:
-    """The distinct labels by their numbers, or None unless each has a number of its own."""
-    by_number = {n: label for label in labels if (n := number_of(str(label))) is not None}
-    return [by_number[n] for n in sorted(by_number)] if len(by_number) == len(labels) else None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import pandas as pd
 
 from ordinal_ext.cli.tables.delimited import Delimited, Dialect
-from ordinal_ext.cli.tables.formats import Declared, Reader, cell_text, open_sheets
+from ordinal_ext.cli.tables.formats import Declared, Reader, column_texts, open_sheets
 from ordinal_ext.cli.tables.layout import MissingColumns
 from ordinal_ext.cli.tables.marks import distinct_texts, doubtful_cell, evident_mark
 from ordinal_ext.cli.tables.text import TextFile
@@ -105,8 +105,7 @@ class Table:
         self._refuse_second_header(cells.iloc[:, :3])
 
         def texts(column: int, mark: str = ".") -> "pd.Series[Any]":
-            written = [cell_text(cell, mark) for cell in cells[column].tolist()]
-            return pd.Series(written, cells.index, object)
+            return pd.Series(column_texts(cells[column], mark), cells.index, object)
 
         frame = cells[list(features)].rename_axis(self.row_word)
         if categorical:

@@ -30,6 +30,7 @@ class TextFile:
         self.path, self._encoding = path, encoding
         self._blocks = _read_blocks(path) if content is None else iter([content])
         self._held, self._line_start = io.BytesIO(), 0
+        self._is_plain = True  # ASCII with Unix line ends, which needs no decoding
         self._read_more()
         self.start = self._held.getvalue()
 
@@ -48,7 +49,7 @@ class TextFile:
             pass
         content = self._held.getvalue()
         self._held.close()
-        if self._encoding or not content.isascii() or b"\0" in content or b"\r" in content:
+        if self._encoding or not self._is_plain:
             content = self._decode(content).encode()
         return content if content.endswith(b"\n") else content + b"\n"
 
@@ -66,6 +67,7 @@ class TextFile:
         if (end := max(block.rfind(b"\n"), block.rfind(b"\r"))) >= 0:
             self._line_start = self._held.tell() + end + 1
         self._held.write(block)
+        self._is_plain &= block.isascii() and b"\0" not in block and b"\r" not in block
         if self._held.tell() - self._line_start > MAX_LINE_LENGTH:
             line = self._held.getvalue().count(b"\n") + 1
             fault = f"is longer than the limit of {MAX_LINE_LENGTH:,} bytes; keep fewer columns"

@@ -268,3 +268,10 @@ def test_a_stored_selection_is_checked(trained, damage):
     assert Selection.from_json(trained.selection.to_json()) == trained.selection
     with pytest.raises(ValueError, match="damaged"):
         Selection.from_json(trained.selection.to_json() | damage)
+
+
+def test_columns_of_digits_stay_as_written(tmp_path):
+    path = save(tmp_path, "id,code,label\n007,071,01\n1.50,71,02\n")
+    examples = for_training(path, id="id", categorical=["code"])
+    assert (examples.ids["id"], examples.classes) == (["007", "1.50"], ["01", "02"])
+    assert lists(examples) == [[1, 0], [0, 1]]
