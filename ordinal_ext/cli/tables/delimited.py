@@ -110,15 +110,15 @@ class Delimited:
             raise ValueError(f"{self._file.path}: line {line} {fault}") from None
 
 
-def _count_separators(text: bytes, start: int, separator: bytes) -> Iterator[NDArray[np.intp]]:
+def _count_separators(text: bytes, start: int, separator: bytes) -> Iterator[NDArray[np.int32]]:
     """In each line, or −1 for a blank one. A block at a time, which stays in the cache."""
     blank = separator + b" \t\n"
     while start < len(text):
         end = text.find(b"\n", start + (1 << 18)) + 1 or len(text)
         codes, start = np.frombuffer(text, np.uint8, end - start, start), end
         ends = np.flatnonzero(codes == ord("\n"))
-        counts = np.diff(np.flatnonzero(codes == ord(separator)).searchsorted(ends), prepend=0)
         starts = np.append(0, ends[:-1] + 1)
+        counts = np.add.reduceat((codes == ord(separator)).view(np.uint8), starts, dtype=np.int32)
         for line in np.flatnonzero(np.isin(codes[starts], list(blank))):
             if not codes[starts[line] : ends[line]].tobytes().lstrip(blank):
                 counts[line] = -1
