@@ -185,7 +185,7 @@ $(CUDA_VENV)/.installed: pyproject.toml
 $(OLDEST_VENV)/.installed: pyproject.toml
 	test -x $(OLDEST_VENV)/bin/python || $(PYTHON) -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/python -m pip install -q 'pip>=25.1'
-	$(OLDEST_VENV)/bin/python -m pip install -q '$(OLDEST_TORCH)' --group test --group oldest
+	$(OLDEST_VENV)/bin/python -m pip install -q '$(OLDEST_TORCH)' --group build --group test --group oldest
 	touch $@
 
 $(RELEASE_VENV)/.installed: pyproject.toml
