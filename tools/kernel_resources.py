@@ -110,7 +110,8 @@ def call_maxsim(dtype: torch.dtype) -> Iterator[object]:
     """Yields after each op."""
     rows, ones = torch.ones(257, 1, 8, dtype=dtype), torch.ones(257, 1, dtype=torch.int64)
     yield ox.maxsim(rows[:1], rows[:, 0], document_lengths=ones[:, 0])
-    yield ox.maxsim(rows[:1], rows[:1], document_mask=ones[:1])
+    yield (scores := ox.maxsim(rows[:1].requires_grad_(), rows[:1], document_mask=ones[:1]))
+    yield scores.backward()
     if dtype.itemsize == 2:  # the documents are converted, either way
         queries, documents = rows[:1].float().requires_grad_(), rows[:1]
         yield ox.maxsim(queries, documents).backward()
@@ -174,7 +175,10 @@ def report(arch: int) -> list[str]:
         compiled = pool.map(lambda path: compile_kernels(path, arch), ROOT.glob("csrc/**/*.cu"))
         kernels = sorted((kernel for some in compiled for kernel in some), key=lambda k: k.name)
     launches = planned_launches(arch)
-    faults = [f"{name} was not compiled" for name in launches.keys() - {k.name for k in kernels}]
+    compiled_names = {kernel.name for kernel in kernels}
+    if unlaunched := sorted(compiled_names - launches.keys()):
+        raise SystemExit(f"call_every_kernel does not launch {', '.join(unlaunched)}")
+    faults = [f"{name} was not compiled" for name in launches.keys() - compiled_names]
 
     row = "{:76}{:>10}{:>9}{:>9}{:>10}{:>11}{:>11}{:>12}".format
     columns = "registers", "spilled", "threads", "shared B", "blocks/SM", "occupancy", "loop/HMMA"
