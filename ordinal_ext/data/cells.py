@@ -32,7 +32,7 @@ _SPACING = str.maketrans("_", " ", "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK S
 def as_text(value: object, decimal: str = ".") -> str:
     """A cell or a column's name, as it would be written."""
     if isinstance(value, float | np.floating):
-        return str(value).removesuffix(".0").replace(".", decimal)
+        return str(value or 0).removesuffix(".0").replace(".", decimal)  # -0.0 is 0
     return str(value)
 
 

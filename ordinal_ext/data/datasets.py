@@ -77,12 +77,15 @@ class Dataset(ABC):
         outputs: int = 0,
     ) -> Tensor:
         """`function` of all the examples, in float32 on the CPU."""
-        results = []
-        with torch.autocast(device.type, enabled=False):
+
+        def results() -> Iterator[Tensor]:
             for batch in self.chunks(outputs=outputs):
-                results.append(self._call(function, *(x.to(device) for x in batch)).float().cpu())
-                progress(len(results[-1]))
-        return torch.cat(results)
+                result = self._call(function, *(x.to(device) for x in batch)).float().cpu()
+                progress(len(result))
+                yield result
+
+        with torch.autocast(device.type, enabled=False):
+            return memory.collect(results(), len(self))
 
     def _call(self, function: Callable[..., Tensor], *batch: Tensor) -> Tensor:
         return function(*batch)

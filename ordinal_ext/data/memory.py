@@ -13,13 +13,27 @@ CHUNK_VALUES = 1 << 22
 RESIDENT_BYTES = 64 << 20
 
 
+def collect(parts: Iterable[Tensor], rows: int) -> Tensor:
+    """`torch.cat` of parts that have so many rows in all, letting go of each at once.
+
+    Small results that outlive their chunks would pin the heap between the chunks' large buffers.
+    """
+    whole, start = torch.empty(0), 0
+    for part in parts:
+        if start == 0:
+            whole = part.new_empty(rows, *part.shape[1:])
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
+
+
 def concatenate(parts: Iterable[Tensor], shape: tuple[int, ...]) -> Tensor:
     """Float32 parts, joined. A large result is a mapped temporary file, which has no name.
 
     The system keeps in memory as much of it as there is room for.
     """
     if (size := 4 * math.prod(shape)) <= RESIDENT_BYTES:
-        return torch.cat([part.cpu() for part in parts])
+        return collect((part.cpu() for part in parts), shape[0])
     # Written, not assigned through the map, where a full disk would kill the process.
     try:
         with tempfile.TemporaryFile() as file:

@@ -84,6 +84,7 @@ def test_a_file_with_no_rows_is_named(estimator, tmp_path):
     [
         (["071", "0071", "71"], object, ["c"], ["0071", "071", "71"]),
         (["071", "0071", "71"], "category", None, ["0071", "071", "71"]),
+        ([-0.0, 1.0, 0.0], float, ["c"], ["0", "1"]),
         (["1", "2"], "category", None, None),
         (["NA", "EU", ""], "category", None, ["EU", "NA"]),
         (["NA", "EU", "AS"], object, None, ["AS", "EU"]),
@@ -182,7 +183,7 @@ def test_photos_on_another_scale_are_refused_with_both_ranges(tmp_path):
     def grey(factor):
         paths = [tmp_path / f"{factor}-{index}.png" for index in range(len(y))]
         for image, path in zip(graded_images()[0][:, 0], paths, strict=True):
-            Image.fromarray(image * np.uint16(factor) if factor > 1 else image).save(path)
+            Image.fromarray(image.astype(np.uint16) * factor if factor > 1 else image).save(path)
         return paths
 
     y = graded_photos(tmp_path)[1]

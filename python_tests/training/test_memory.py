@@ -36,19 +36,11 @@ def peak_megabytes(job):
 
 @pytest.mark.parametrize("amp", [False, True])
 @pytest.mark.parametrize("settings", [{}, {"window": 2, "pool_top": 3}])
-def test_a_batch_in_chunks_trains_the_same_model_and_holds_no_rows(amp, settings, monkeypatch):
+def test_a_batch_in_chunks_trains_the_same_model(amp, settings, monkeypatch):
     model = CNNPOR(epochs=2, filters=8, amp=amp, random_state=0, **settings)
     whole = model.fit(BAGS, Y).predict_proba(BAGS)
     monkeypatch.setattr(memory, "CHUNK_VALUES", 200)
     assert model.fit(BAGS, Y).predict_proba(BAGS) == pytest.approx(whole, abs=0.02 if amp else 1e-4)
-
-    loads, lengths = [], torch.tensor([4, 3])
-    with torch.autocast("cpu", enabled=amp):
-        pooled, _ = model.network_.backbone.pool_streaming(
-            lambda: loads.append(1) or torch.ones(7, 5), lengths
-        )
-    pooled.sum().backward()
-    assert len(loads) == 2
 
 
 def test_winners_that_outgrow_memory_are_found_again_to_the_same_bits(monkeypatch):

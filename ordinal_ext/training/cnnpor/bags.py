@@ -1,16 +1,21 @@
 """The layer that pools graded bags."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ordinal_ext.data import memory
+from ordinal_ext.data.datasets import Batch
 from ordinal_ext.training.cnnpor.ensemble import LR_MULTIPLIER, MemberMLP
 from ordinal_ext.training.scaling import Standardise
 from ordinal_ext.training.top_pooling import pool_top
+
+Chunks = Callable[[], Iterator[Batch]]  # reads scaled rows and their lengths afresh
 
 
 class BagMLP(nn.Module):
@@ -37,14 +42,10 @@ class BagMLP(nn.Module):
     def pool(self, x: Tensor, lengths: Tensor) -> Tensor:
         return pool_top(x, self.filters, k=self.top, lengths=lengths)
 
-    def pool_streaming(self, load: Callable[[], Tensor], lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """`forward`'s arguments, with a graph that loads the rows again instead of holding them."""
-        x = load()
-        summary, kind = summarise(x, lengths), x.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-        x = x.to(dtype)
-        with _not_saving(x, lambda: load().to(dtype)):
-            return self.pool(x, lengths), summary
+    def pool_in_chunks(self, chunks: Chunks, count: int) -> tuple[Tensor, Tensor]:
+        """`forward`'s arguments for `count` bags, holding only one chunk's rows at a time."""
+        joined = _PoolInChunks.apply(self.filters, self.top, chunks, count)  # type: ignore[no-untyped-call]
+        return joined[:, : len(self.filters)], joined[:, len(self.filters) :].detach()
 
     def forward(self, pooled: Tensor, summary: Tensor) -> Tensor:
         pooled = self.pooled_scale(pooled).unflatten(1, (self.mlp.members, -1))
@@ -65,15 +66,30 @@ def summarise(x: Tensor, lengths: Tensor) -> Tensor:
     return torch.cat([mean, (square - mean.square()).clamp(min=1e-4).sqrt()], 1)
 
 
-def _not_saving(x: Tensor, load: Callable[[], Tensor]) -> AbstractContextManager[None]:
-    """Within, a graph that would save `x`, or a view of it, saves the way to `load` it."""
-    address = x.untyped_storage().data_ptr()
+class _PoolInChunks(torch.autograd.Function):
+    """Each bag's pooled responses beside its summary. Backward reads and pools the bags again."""
 
-    def pack(saved: Tensor) -> Callable[[], Tensor]:
-        if saved.untyped_storage().data_ptr() != address:
-            detached = saved.detach()
-            return lambda: detached
-        shape, strides, start = saved.shape, saved.stride(), saved.storage_offset()
-        return lambda: load().as_strided(shape, strides, start)
+    @staticmethod
+    def forward(ctx: Any, filters: Tensor, top: int, chunks: Chunks, count: int) -> Tensor:
+        kind = filters.device.type
+        dtype, enabled = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+        ctx.save_for_backward(filters)
+        ctx.top, ctx.chunks = top, chunks
+        ctx.autocast = partial(torch.autocast, kind, dtype, enabled, cache_enabled=False)
+        parts = (
+            torch.cat([pool_top(x, filters, k=top, lengths=n).float(), summarise(x, n)], 1)
+            for x, n in chunks()
+        )
+        return memory.collect(parts, count)
 
-    return torch.autograd.graph.saved_tensors_hooks(pack, lambda unpack: unpack())
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
+        filters, start = ctx.saved_tensors[0].detach().requires_grad_(), 0
+        gradient = torch.zeros_like(filters)
+        for x, lengths in ctx.chunks():
+            with torch.enable_grad(), ctx.autocast():
+                pooled = pool_top(x, filters, k=ctx.top, lengths=lengths).float()
+            share = upstream[start : start + len(lengths), : len(filters)]
+            gradient += torch.autograd.grad(pooled, filters, share)[0]
+            start += len(lengths)
+        return gradient, None, None, None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ordinal_ext.data.bags import Bags, ScaledBags
-from ordinal_ext.data.datasets import Dataset
+from ordinal_ext.data.datasets import Batch, Dataset
 from ordinal_ext.nn import OrdinalHead
 from ordinal_ext.training.backbones import BUILT_IN, MLP, check_users_backbone, make_backbone
 from ordinal_ext.training.cnnpor.bags import BagMLP, summarise
@@ -157,23 +157,18 @@ class BagNetwork(Network):
     def deferred_embeddings(
         self, dataset: Dataset, batches: Sequence[Tensor], transform: Transform
     ) -> Iterator[Callable[[], Tensor]]:
-        assert isinstance(dataset, Bags)
         return (partial(self._embed_in_chunks, dataset, indices) for indices in batches)
 
-    def _embed_in_chunks(self, bags: Bags, indices: Tensor) -> Tensor:
+    def _embed_in_chunks(self, bags: Dataset, indices: Tensor) -> Tensor:
         """However large the batch, only one chunk's rows are in memory at a time."""
         device = self.scale.mean.device
 
-        def load(chunk: Tensor) -> Tensor:
-            return bags.rows(chunk).to(device)
+        def chunks() -> Iterator[Batch]:
+            return (tuple(x.to(device) for x in batch) for batch in bags.chunks(indices))
 
-        if len(chunks := bags.split(indices)) == 1:
-            return self.embed(load(indices), bags.lengths[indices].to(device))
-        parts = [
-            self.backbone.pool_streaming(partial(load, chunk), bags.lengths[chunk].to(device))
-            for chunk in chunks
-        ]
-        features: Tensor = self.backbone(*map(torch.cat, zip(*parts, strict=True)))
+        if len(bags.split(indices)) == 1:
+            return self.embed(*next(chunks()))
+        features: Tensor = self.backbone(*self.backbone.pool_in_chunks(chunks, len(indices)))
         return features
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor, Tensor]:

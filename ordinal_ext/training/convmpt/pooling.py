@@ -35,7 +35,7 @@ class ChunkedPooling:
     @torch.no_grad()
     def pool(self, which: Tensor) -> Tensor:
         """The features `[len(which), m]` of the bags with these indices."""
-        return self._checked(self._join(self._forward(which[self.world.owns(which)]), which), which)
+        return self._checked(self._join(self._forward(which), which), which)
 
     def scores(self) -> Tensor:
         """`[bags, tasks]`, in float64 on the CPU."""
@@ -64,13 +64,11 @@ class ChunkedPooling:
         copied = 0 if which is self.all else int(self.bags.lengths[which].sum()) * self.bags.width
         winners = 0 if self.network.architecture.pool_top == 1 else len(which) * self.outputs
         keeps = self.bags.resident and 4 * (copied + winners) <= memory.RESIDENT_BYTES
-        own = self.world.owns(which)
-        with torch.set_grad_enabled(keeps):
-            parts = self._forward(which[own])
-        features = self._join([part.detach() for part in parts], which)
         if not keeps:
-            return Pooled(features, partial(self.backward, which))
-        places = own.nonzero()[:, 0]  # A mask would make the host wait for the device.
+            return Pooled(self.pool(which), partial(self.backward, which))
+        parts = list(self._forward(which))
+        features = self._join((part.detach() for part in parts), which)
+        places = self.world.owns(which).nonzero()[:, 0]  # A mask would wait for the device.
         return Pooled(
             features, lambda upstream: self._descend(_with_their_rows(parts, upstream[places]))
         )
@@ -80,9 +78,10 @@ class ChunkedPooling:
         self._checked(pooled.features, self.all)
         return pooled
 
-    def _join(self, own_parts: list[Tensor], which: Tensor) -> Tensor:
+    def _join(self, own_parts: Iterable[Tensor], which: Tensor) -> Tensor:
         none = self.network.filters.new_empty(0, len(self.network.filters))
-        return self.world.all_gather(torch.cat([none, *own_parts]), which)
+        count = int(self.world.owns(which).sum())
+        return self.world.all_gather(memory.collect(own_parts, count) if count else none, which)
 
     def _checked(self, features: Tensor, which: Tensor) -> Tensor:
         # The sum is far quicker than a look at each.
@@ -98,8 +97,10 @@ class ChunkedPooling:
             features.backward(gradient.float())
         self.world.all_reduce(filters.grad)
 
-    def _forward(self, which: Tensor) -> list[Tensor]:
-        return [self.network(*batch)[0] for batch in self.bags.chunks(which, self.outputs)]
+    def _forward(self, which: Tensor) -> Iterator[Tensor]:
+        """The features of this process's bags, a chunk at a time."""
+        own = which[self.world.owns(which)]
+        return (self.network(*batch)[0] for batch in self.bags.chunks(own, self.outputs))
 
 
 def _with_their_rows(parts: Sequence[Tensor], whole: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
