@@ -65,5 +65,7 @@ def name_key(name: str) -> str:
 
 def spelling_key(text: str) -> str:
     """What the spellings of one label or category share: 3 and 3.0, or Very Low and very_low."""
+    if text.isascii() and text.isdecimal() and len(text) < 16:  # the usual id, quickly
+        return str(int(text))
     number = any_number(text)
     return name_key(text) if number is None or abs(number) >= 2**53 else as_text(number + 0.0)

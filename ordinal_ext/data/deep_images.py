@@ -128,7 +128,7 @@ def common_levels(images: Iterable[Pixels], count: int) -> Levels:
     values = np.concatenate([*samples, ends], dtype=np.float64)
     if not len(values := values[np.isfinite(values)]):
         return [0.0, 1.0]
-    low, high = np.quantile(_without_markers(values), [0.001, 0.999])
+    low, high = np.quantile(_without_markers(values[:: 1 + len(values) // 500_000]), [0.001, 0.999])
     reach = high - low or np.inf
     black, white = max(values.min(), low - reach), min(values.max(), high + reach)
     return [float(black), float(white if white > black else black + max(1, abs(black)))]

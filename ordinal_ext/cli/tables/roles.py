@@ -9,7 +9,7 @@ import pandas as pd
 
 from ordinal_ext.cli.tables import spellings
 from ordinal_ext.cli.tables.table import Cells, Table
-from ordinal_ext.data.cells import is_unusable, name_key, parse_number
+from ordinal_ext.data.cells import is_unusable, name_key, parse_number, spelling_key
 from ordinal_ext.data.messages import quote, warn
 
 Where = Callable[[int], str]
@@ -50,7 +50,7 @@ def read_groups(table: Table, column: int, cells: "pd.Series[str]") -> "pd.Serie
 
 def repeats(ids: "pd.Series[str] | None") -> bool:
     present = [] if ids is None else [cell for cell in ids.tolist() if not is_unusable(cell)]
-    return len(set(spellings.join_spellings(present))) < len(present)
+    return len(set(present)) < len(present) or len(set(map(spelling_key, present))) < len(present)
 
 
 def gather_bags(
