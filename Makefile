@@ -101,7 +101,7 @@ check-wheel: build/wheel/.built $(VENV)/.installed
 check-oldest: build/wheel/tree $(OLDEST_VENV)/.installed
 	$(CXX) -std=c++17 -fsyntax-only -fvisibility=hidden -Icsrc $(STABLE_ABI) \
 		-isystem $(call torch_headers,$(OLDEST_VENV)) \
-		$$(grep -L 'pybind11\|cuda' csrc/binding/*.cpp)
+		$$(grep -L 'pybind11\|cuda_device' csrc/binding/*.cpp)
 	$(call test_wheel,$(OLDEST_VENV),formats)
 
 check-newest: build/wheel/tree $(CUDA_VENV)/.installed
