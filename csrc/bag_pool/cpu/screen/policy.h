@@ -100,10 +100,7 @@ class ScreenPolicy {
                                       : block.windows / block.segments.size();
   }
 
-  // The estimates for several places are rougher.
-  bool pays(float cost, int64_t length) const {
-    return cost < (top_ == 1 ? 0.95f : 0.85f) * plain_cost(length);
-  }
+  bool pays(float cost, int64_t length) const { return cost < 0.95f * plain_cost(length); }
 
   // Of passing down all places.
   float insertion_cost() const { return top_ == 1 ? 0 : kPassingAPlace * top_ / depth_; }
@@ -134,16 +131,16 @@ class ScreenPolicy {
            2 * kQuantising / windows_;
   }
 
-  // For Gaussian rows. Windows within twice the bound of the last place survive, or within little
-  // more than once of an incumbent, and the tail falls at `rate` there.
+  // For Gaussian rows. Windows survive within twice the bound of a lower bound, or within little
+  // more than once of an exact response, and the tail falls at `rate` there.
   float cost(int product, int64_t length) const {
-    const ScreenKernels& own = kernels(product);
     const float rate = std::sqrt(std::log(1 + float(length) / top_));
-    float survivors =
-        top_ * std::exp((top_ == 1 ? 1.2f : 2) * own.error * std::sqrt(float(depth_)) * rate);
-    if (top_ == 1) return fixed_cost(product) + pair_cost_ * survivors / length;
+    const float margin = kernels(product).error * std::sqrt(float(depth_)) * rate;
+    const float near_exact = std::exp(1.2f * margin);
+    if (top_ == 1) return fixed_cost(product) + pair_cost_ * near_exact / length;
     // The n-th block displaces one winner in n.
-    survivors *= 1 + std::log(float(ceil_div(length, block_windows_)));
+    const float later = std::log((ceil_div(length, block_windows_) + 0.5f) / 1.5f);
+    const float survivors = top_ * (std::exp(2 * margin) + later * near_exact);
     return fixed_cost(product) + threshold_cost(length) + survivor_cost() * survivors / length;
   }
 
