@@ -78,7 +78,8 @@ def loss_of_rows(
     gather: Gather | None = None,
 ) -> Tensor:
     """`cnnpor_loss` with `hinge_options`, over the rows that `gather` makes of these."""
-    C = check_real("C", C)
+    if type(C) is not float:
+        C = check_real("C", C)
     if not 0 <= C < math.inf:
         raise ValueError(f"C is {C}, but must be finite and at least 0")
     if gather is None and class_weight is sample_weight is paired is None and not is_compiling():

@@ -50,17 +50,21 @@ def hinge_options(
     margin: float, pairs: str, reduction: str, bridge_gaps: bool, ignore_index: int
 ) -> tuple[float, bool, bool, bool, int]:
     """The options, checked, as the ops take them."""
-    if pairs not in _PAIRS or reduction not in _REDUCTIONS or bridge_gaps not in _BOOLS:
+    # A small call feels each function that it enters, so the usual types pass without any.
+    if not (
+        type(margin) is float
+        and pairs in _PAIRS
+        and reduction in _REDUCTIONS
+        and type(bridge_gaps) is bool
+        and type(ignore_index) is int
+        and -(2**63) <= ignore_index < 2**63
+    ):
         check_choice("pairs", pairs, _PAIRS)
         check_choice("reduction", reduction, _REDUCTIONS)
         check_choice("bridge_gaps", bridge_gaps, _BOOLS)
-    return (
-        check_real("margin", margin),
-        pairs == "aligned",
-        reduction == "mean",
-        bool(bridge_gaps),
-        check_integer("ignore_index", ignore_index),
-    )
+        margin, bridge_gaps = check_real("margin", margin), bool(bridge_gaps)
+        ignore_index = check_integer("ignore_index", ignore_index)
+    return margin, pairs == "aligned", reduction == "mean", bridge_gaps, ignore_index
 
 
 rank_hinge = piecewise_linear("rank_hinge")
