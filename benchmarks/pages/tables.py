@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from operator import itemgetter
+from typing import Any
 
 from benchmarks.bag_shapes import MAIN, SHAPES
 from benchmarks.harness import OURS
@@ -52,10 +53,12 @@ def _by_size(
 def headline() -> str:
     losses = Stored("losses")
     ratios = [losses.ratio(size, group) for group in losses.groups for size in losses.cases()]
+    searches = list(map(Stored("search").ratio, _SEARCHES))
     return (
         f"On one CPU core, forward plus backward, pooling is **{times(Stored('bags').mean())} as "
         f"fast** as the best way to write it in\nPyTorch, and the losses are "
-        f"**{times(min(ratios))} to {times(max(ratios))}**."
+        f"**{times(min(ratios))} to {times(max(ratios))}**. An exact ColBERT search or rerank "
+        f"is **{times(min(searches))} to {times(max(searches))}**."
     )
 
 
@@ -101,6 +104,16 @@ def machines() -> str:
     return f"The results are from: {usual}{''.join(exceptions)}."
 
 
+def _limit(record: dict[str, Any]) -> str:
+    return f"{record['limit']['multiple']:.1f}, {record['limit']['bound']}"
+
+
+def peaks() -> str:
+    rates = Stored("bags").record("audio")["limit"]["peaks"]
+    memory, floats, integers = (f"{rates[name] / 1e9:.0f}" for name in ("bytes", "float32", "int8"))
+    return f"The limits here are {floats} GFLOP/s in float32, {integers} GOP/s in int8, and {memory} GB/s."
+
+
 def _against_the_fastest(name: str) -> str:
     runs = on_each_isa(name)
 
@@ -109,9 +122,9 @@ def _against_the_fastest(name: str) -> str:
         peer = record["fastest_peer"]
         peaks = ", ".join(f"{record['contenders'][who]['peak_mb']:,.0f}" for who in (OURS, peer))
         ratios = _ratios(runs, lambda run: run.ratio(shape))
-        return [*_shape(shape), _ms(runs[0].ms(shape)), ratios, peer, peaks]
+        return [*_shape(shape), _ms(runs[0].ms(shape)), ratios, peer, peaks, _limit(record)]
 
-    titles = [*_SHAPE_TITLES, "ms", "Ratio", "Fastest peer", "Peak MB: ours, its"]
+    titles = [*_SHAPE_TITLES, "ms", "Ratio", "Fastest peer", "Peak MB: ours, its", "Over limit"]
     return table(titles, map(row, runs[0].cases()))
 
 
@@ -149,8 +162,6 @@ def models() -> str:
         ("in-batch", "maxsim"): "`maxsim`, 32 queries against 32 documents",
         ("256-pairs", "maxsim"): "256 queries, with 1 candidate each",
         ("8-candidates", "maxsim"): "32 queries, with 8 candidates each",
-        ("search", "maxsim"): "1 query against 1,000 documents, forward only",
-        ("search-unmasked", "maxsim"): "the same, all of 180 rows and with no mask",
         ("8-texts", "splade"): "SPLADE: 8 texts of up to 128 × 768, and 30,522 filters",
         ("256-samples", "vmap"): "Gradients of 256 samples, by `vmap`",
     }
@@ -164,6 +175,40 @@ def models() -> str:
         for key, label in labels.items()
     )
     return table(["Work", "ms", "Ratio", "Fastest peer"], rows)
+
+
+_SEARCHES = {
+    "rerank-100": "Rerank 100 candidates",
+    "rerank-1000": "Rerank 1,000 candidates",
+    "search-1": "Search with 1 query",
+    "search-32": "Search with 32 queries",
+    "search-32-masked": "The same, with 10 of each query's rows kept",
+}
+
+
+def search() -> str:
+    runs = on_each_isa("search")
+
+    def row(case: str, label: str) -> list[str]:
+        record, ratios = runs[0].record(case), _ratios(runs, lambda run: run.ratio(case))
+        return [label, _ms(runs[0].ms(case)), ratios, record["fastest_peer"], _limit(record)]
+
+    rows = (row(case, label) for case, label in _SEARCHES.items())
+    peak = runs[0].record("memory")["contenders"][OURS]["peak_mb"]
+    return (
+        f"{table(['Work', 'ms', 'Ratio', 'Fastest peer', 'Over limit'], rows)}\n\n"
+        f"With 32 queries and 50,000 documents the peak is {peak:.1f} MB, 6.4 of them the scores."
+    )
+
+
+def top_k() -> str:
+    runs = on_each_isa("top_k")
+    cases = runs[0].cases()
+    rows = (
+        [group, *(_ratios(runs, lambda run, c=case, g=group: run.ratio(c, g)) for case in cases)]
+        for group in runs[0].groups
+    )
+    return table(["", *cases], rows)
 
 
 def losses() -> str:
@@ -228,6 +273,9 @@ TABLES: dict[str, Callable[[], str]] = {
             readme_bags,
             readme_losses,
             machines,
+            peaks,
+            search,
+            top_k,
             bag_variants,
             layouts_and_top_k,
             models,
