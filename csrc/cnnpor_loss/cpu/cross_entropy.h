@@ -53,8 +53,9 @@ OX_INLINE void to_slopes(Real* columns, int64_t grades, Vector<Real> total, Vect
   const V scale = weights / total;
   V grade = {};
   for (int64_t k = 0; k < grades; ++k, grade += 1) {
-    const V slopes = load(columns + k * kLanes<Real>) * scale - (grade == targets ? weights : V{});
-    store(columns + k * kLanes<Real>, targets < 0 ? V{} : slopes);
+    const V gradients =
+        load(columns + k * kLanes<Real>) * scale - (grade == targets ? weights : V{});
+    store(columns + k * kLanes<Real>, targets < 0 ? V{} : gradients);
   }
 }
 

@@ -82,8 +82,8 @@ __device__ __forceinline__ double classify_rows(const CnnporParams& params, doub
     const double weight = row.weight(params);
     const Real factor = weight * scale, per_odds = factor / total;
     for (int k = own; k < grades; k += lanes) {
-      const Real slope = std::exp(logit(k) - highest) * per_odds - (k == row.rank ? factor : 0);
-      store<Real>(params.logit_gradient, i * grades + k, row.classified ? slope : 0);
+      const Real gradient = std::exp(logit(k) - highest) * per_odds - (k == row.rank ? factor : 0);
+      store<Real>(params.logit_gradient, i * grades + k, row.classified ? gradient : 0);
     }
     if (own != 0) continue;
     if (row.classified) sum += weight * (std::log(total) + (highest - logit(row.rank)));

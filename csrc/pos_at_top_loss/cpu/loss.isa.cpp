@@ -32,33 +32,33 @@ class Loss {
         stripe_(std::min(stripe_rows_, params.rows) * tasks_),
         gradient_(static_cast<Real*>(params.gradient)),
         limits_(stripe_),
-        slopes_(stripe_) {}
+        positive_gradients_(stripe_) {}
 
   void run() {
-    const Survey survey = survey_all();
+    const Tally tally = tally_all();
     const auto is_scored = [&](int64_t task) {
-      return survey.positives[task] > 0 && survey.top.size(task) > 0;
+      return tally.positives[task] > 0 && tally.top.size(task) > 0;
     };
     int64_t scored_tasks = 0;
     for (int64_t task = 0; task < tasks_; ++task) scored_tasks += is_scored(task);
     for (int64_t task = 0; task < tasks_; ++task) {
       if (!is_scored(task)) continue;
-      limits_[task] = params_.margin + threshold(survey.top, task);
-      slopes_[task] = -1 / params_.divisor(survey.positives[task], scored_tasks);
+      limits_[task] = params_.margin + threshold(tally.top, task);
+      positive_gradients_[task] = -1 / params_.divisor(tally.positives[task], scored_tasks);
     }
     repeat_for_each_row(limits_.data());
-    repeat_for_each_row(slopes_.data());
+    repeat_for_each_row(positive_gradients_.data());
 
     const std::vector<Hinges> hinges = sum_all_hinges();
     double loss = 0;
     for (int64_t task = 0; task < tasks_; ++task) {
       if (!is_scored(task)) continue;
-      const double divisor = params_.divisor(survey.positives[task], scored_tasks);
-      const int64_t count = survey.top.size(task);
-      const Real slope = hinges[task].active / divisor / count;
+      const double divisor = params_.divisor(tally.positives[task], scored_tasks);
+      const int64_t count = tally.top.size(task);
+      const Real gradient = hinges[task].active / divisor / count;
       for (int64_t i = 0; i < count; ++i) {
         check_interrupt_at(i);
-        gradient_[survey.top.entries(task)[i].row * tasks_ + task] = slope;
+        gradient_[tally.top.entries(task)[i].row * tasks_ + task] = gradient;
       }
       loss += hinges[task].sum / divisor;
     }
@@ -69,7 +69,7 @@ class Loss {
   // As wide as a score, so that a vector holds as many. It counts stripes, which are few.
   using Count = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
 
-  struct Survey {
+  struct Tally {
     Shortlists<Real> top;
     std::vector<int64_t> positives;  // for each task
   };
@@ -85,16 +85,16 @@ class Loss {
       std::copy_n(values, std::min(done, stripe_ - done), values + done);
   }
 
-  Survey survey_all() {
+  Tally tally_all() {
     const int64_t rows = params_.rows, runs = threads_.count;
-    std::vector<std::optional<Survey>> surveys(runs);
+    std::vector<std::optional<Tally>> tallies(runs);
     threads_.for_each(runs, [&](int64_t run) {
-      surveys[run] = survey_rows(part_begin(rows, runs, run), part_begin(rows, runs, run + 1));
+      tallies[run] = tally_rows(part_begin(rows, runs, run), part_begin(rows, runs, run + 1));
     });
-    Survey& all = *surveys[0];
+    Tally& all = *tallies[0];
     for (int64_t task = 0, steps = 0; task < tasks_; ++task) {
       for (int64_t run = 1; run < runs; ++run) {
-        const Survey& later = *surveys[run];
+        const Tally& later = *tallies[run];
         all.positives[task] += later.positives[task];
         for (int64_t i = 0; i < later.top.size(task); ++i) {
           check_interrupt_at(steps++);
@@ -107,9 +107,9 @@ class Loss {
     return std::move(all);
   }
 
-  Survey survey_rows(int64_t begin, int64_t end) {
+  Tally tally_rows(int64_t begin, int64_t end) {
     const int64_t tasks = tasks_;
-    Survey survey{Shortlists<Real>(params_), std::vector<int64_t>(tasks)};
+    Tally tally{Shortlists<Real>(params_), std::vector<int64_t>(tasks)};
     Buffer<Real> spare(stripe_);
     std::vector<Real> cutoffs(stripe_, NAN);
     std::vector<Count> positives(stripe_);
@@ -121,21 +121,20 @@ class Loss {
       if (!count_and_compare(scores, signs, cutoffs.data(), rows * tasks, positives.data()))
         continue;
 
-      const Real* latest = survey.top.cutoffs();
+      const Real* latest = tally.top.cutoffs();
       for (int64_t i = 0, r = row; i < rows * tasks; ++r) {
         for (int64_t task = 0; task < tasks; ++task, ++i) {
           if (is_contender(scores[i], signs[i], latest[task]))
-            survey.top.offer(task, {scores[i], r});
+            tally.top.offer(task, {scores[i], r});
         }
       }
       std::copy_n(latest, tasks, cutoffs.data());
       repeat_for_each_row(cutoffs.data());
     }
     for (int64_t first = 0; first < stripe_; first += tasks) {
-      for (int64_t task = 0; task < tasks; ++task)
-        survey.positives[task] += positives[first + task];
+      for (int64_t task = 0; task < tasks; ++task) tally.positives[task] += positives[first + task];
     }
-    return survey;
+    return tally;
   }
 
   OX_INLINE static bool is_contender(Real score, Real sign, Real cutoff) {
@@ -225,14 +224,14 @@ class Loss {
   void add_stripe(const Real* scores, int64_t count, Real* __restrict signs,
                   double* __restrict sums, Count* __restrict active) const {
     const double* limits = limits_.data();
-    const Real* slopes = slopes_.data();
+    const Real* gradients = positive_gradients_.data();
     for (int64_t i = 0; i < count; ++i) {
       const double gap = limits[i] - scores[i];
-      const Real slope = slopes[i];
+      const Real gradient = gradients[i];
       const bool pushed = (signs[i] > 0) & is_active(gap);
       sums[i] += pushed ? gap : 0;
       active[i] += pushed;
-      signs[i] = pushed ? slope : 0;
+      signs[i] = pushed ? gradient : 0;
     }
   }
 
@@ -241,8 +240,8 @@ class Loss {
   const Threads threads_;
   const int64_t stripe_rows_, stripe_;
   Real* const gradient_;
-  std::vector<double> limits_;  // margin + θ
-  std::vector<Real> slopes_;    // an active positive's gradient: 0 in a task with one class
+  std::vector<double> limits_;            // margin + θ
+  std::vector<Real> positive_gradients_;  // of an active one; 0 in a task with one class
 };
 
 }  // namespace

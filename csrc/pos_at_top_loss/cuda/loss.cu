@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kMostBlockThreads, 1)
     pos_at_top_in_one_block(const TopParams params, const TopWorkspace workspace) {
   const TopSteps<Real> steps(params, workspace);
   // Each step's first reduction is the barrier behind the step before it.
-  steps.survey();
+  steps.tally();
   steps.summarise(/*from_nominees=*/false);
   steps.push();
   steps.finish();
@@ -26,8 +26,8 @@ __global__ void __launch_bounds__(kMostBlockThreads, 1)
 
 template <class Real>
 __global__ void __launch_bounds__(kBlockThreads, resident_blocks())
-    survey_segments(const TopParams params, const TopWorkspace workspace) {
-  TopSteps<Real>(params, workspace).survey();
+    tally_segments(const TopParams params, const TopWorkspace workspace) {
+  TopSteps<Real>(params, workspace).tally();
 }
 
 template <class Real>
@@ -126,7 +126,7 @@ void run(const TopParams& params, const Context& context) {
   const Grid parts = Columns::grid(tiles * workspace.segments, kBlockThreads);
   const int threads =
       threads_of_one_block(params.tasks * std::max(workspace.segments, params.top_k));
-  launch(context, survey_segments<Real>, parts, params, workspace);
+  launch(context, tally_segments<Real>, parts, params, workspace);
   launch(context, summarise_tasks<Real>, Columns::grid(ceil_div(params.tasks, threads), threads),
          params, workspace);
   launch(context, push_positives<Real>, parts, params, workspace);

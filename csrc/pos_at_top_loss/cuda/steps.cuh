@@ -55,7 +55,7 @@ class TopSteps {
       : params_(params), workspace_(workspace), columns_(params.tasks) {}
 
   // Counts the classes in each segment and, unless `nominees` is null, lists its top negatives.
-  __device__ __forceinline__ void survey() const {
+  __device__ __forceinline__ void tally() const {
     for_each_part([&](int64_t task, int64_t segment, int64_t begin, int64_t end) {
       ClassSizes sizes{};
       Candidate<Real> best = none();
@@ -105,14 +105,14 @@ class TopSteps {
     const int64_t scored = scored_tasks();
     for_each_part([&](int64_t task, int64_t segment, int64_t begin, int64_t end) {
       const TaskSummary summary = task < 0 ? TaskSummary{} : workspace_.summaries[task];
-      const Real slope = -1 / params_.divisor(summary.positives, scored);
+      const Real gradient = -1 / params_.divisor(summary.positives, scored);
       Hinges hinges{};
       for (int64_t row = begin; row < end; row += columns_.height) {
         const double gap = summary.limit - score(row, task);
         const bool pushed = sign_at(params_, at(row, task)) > 0 && summary.top > 0 &&
                             pos_at_top_loss::is_active(gap);
         if (pushed) hinges = hinges + Hinges{gap, 1};
-        store<Real>(params_.gradient, at(row, task), pushed ? slope : 0);
+        store<Real>(params_.gradient, at(row, task), pushed ? gradient : 0);
       }
       hinges = columns_.sum(hinges);
       if (leads(task)) workspace_.hinges[at(segment, task)] = hinges;
@@ -129,10 +129,10 @@ class TopSteps {
       const TaskSummary summary = task < 0 ? TaskSummary{} : workspace_.summaries[task];
       if (summary.top == 0) continue;
       const double divisor = params_.divisor(summary.positives, scored);
-      const Real slope = hinges.second / divisor / summary.top;
+      const Real gradient = hinges.second / divisor / summary.top;
       for (int64_t i = columns_.row; i < summary.top; i += columns_.height) {
         const int64_t row = workspace_.top_rows[task * workspace_.top_stride + i];
-        store<Real>(params_.gradient, at(row, task), slope);
+        store<Real>(params_.gradient, at(row, task), gradient);
       }
       if (leads(task)) loss += hinges.first / divisor;
     }
