@@ -111,7 +111,8 @@ def _limit(record: dict[str, Any]) -> str:
 def peaks() -> str:
     rates = Stored("bags").record("audio")["limit"]["peaks"]
     memory, floats, integers = (f"{rates[name] / 1e9:.0f}" for name in ("bytes", "float32", "int8"))
-    return f"The limits here are {floats} GFLOP/s in float32, {integers} GOP/s in int8, and {memory} GB/s."
+    products = f"{floats} GFLOP/s in float32, {integers} GOP/s in int8"
+    return f"The limits here are {products}, and {memory} GB/s."
 
 
 def _against_the_fastest(name: str) -> str:

@@ -116,7 +116,8 @@ struct Chains {
 
   // Adds elements `k .. k + kChains`.
   template <class Stored>
-  OX_INLINE void advance(const Operands<Stored>& windows, const Operands<Real>& filters, int64_t k) {
+  OX_INLINE void advance(const Operands<Stored>& windows, const Operands<Real>& filters,
+                         int64_t k) {
     OX_UNROLL for (int p = 0; p < kPairsAtOnce; ++p) {
       OX_UNROLL for (int part = 0; part < kParts; ++part) {
         const int64_t at = k + part * kWidth;
@@ -128,8 +129,8 @@ struct Chains {
 
   // Adds the odd elements, `k .. depth`, and then the chains.
   template <class Stored>
-  OX_INLINE void finish(const Operands<Stored>& windows, const Operands<Real>& filters, int64_t k, int64_t depth,
-                        Real* responses) {
+  OX_INLINE void finish(const Operands<Stored>& windows, const Operands<Real>& filters, int64_t k,
+                        int64_t depth, Real* responses) {
     if (k < depth) {
       static constexpr Real kNumbers[kChains] = {0, 1, 2, 3, 4, 5, 6, 7};
       const Chains before = *this;

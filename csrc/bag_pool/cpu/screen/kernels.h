@@ -13,7 +13,8 @@ namespace ordinal_ext::bag_pool::OX_ISA {
 
 template <class Stored>
 using RowQuantiser = decltype(&quantise_rows<PortableInt16, Stored>);
-using RowQuantisers = std::tuple<RowQuantiser<float>, RowQuantiser<BFloat16>, RowQuantiser<Float16>>;
+using RowQuantisers =
+    std::tuple<RowQuantiser<float>, RowQuantiser<BFloat16>, RowQuantiser<Float16>>;
 
 template <class Product>
 constexpr RowQuantisers kRowQuantisers{quantise_rows<Product, float>,
@@ -33,7 +34,7 @@ struct ScreenKernels {
   Multiply multiply_panel, multiply_strip, multiply_vector;
 
   Multiply multiply_for(int filters) const {
-    return filters > kStrip ? multiply_panel
+    return filters > kStrip          ? multiply_panel
            : filters > kLanes<float> ? multiply_strip
                                      : multiply_vector;
   }

@@ -102,7 +102,8 @@ OX_INLINE Floats square_roots(Floats squares) {
 
 // Finds the norms, and the scales that bring the vectors to `limit`.
 template <class Product, class Stored, class Centre>
-OX_INLINE Scaling measure(const Batch<Stored>& batch, Centre centre, float limit, Lookahead& ahead) {
+OX_INLINE Scaling measure(const Batch<Stored>& batch, Centre centre, float limit,
+                          Lookahead& ahead) {
   constexpr int kParts = 32 / Product::kBits;
   Floats all_squares[kBatchSize], all_largest[kBatchSize];
   for (int first = 0; first < kBatchSize; first += kInterleaved) {
@@ -131,8 +132,8 @@ OX_INLINE Scaling measure(const Batch<Stored>& batch, Centre centre, float limit
 // Writes `q + kOffset` to `words`, which need room for [kBatchSize, words_in(depth)]. Returns the
 // residuals: the norms of scale * y - q, or without `kMeasures` the most that those can be.
 template <int kBits, int kOffset, bool kMeasures, class Stored, class Centre>
-OX_INLINE Floats round_to_words(const Batch<Stored>& batch, Centre centre, Floats scale, int32_t* words,
-                                Lookahead& ahead) {
+OX_INLINE Floats round_to_words(const Batch<Stored>& batch, Centre centre, Floats scale,
+                                int32_t* words, Lookahead& ahead) {
   using Bits = Vector<uint32_t>;
   // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits. With a bias, none is
   // negative, so adding shifted copies packs them. Flipping the top bits then removes a sign's

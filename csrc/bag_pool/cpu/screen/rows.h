@@ -49,7 +49,7 @@ class QuantisedRows {
       const Centre centre{has_centre_ ? centre_.data() : nullptr, centre_norm_};
       for (int64_t r = first; r < end && in_range; r += kBatchSize)
         in_range = quantise_rows({&windows[r], end - r, depth_}, centre, &words_[r * width],
-                                         terms().from(r), ahead);
+                                 terms().from(r), ahead);
       if (!in_range) {
         forget_centre();
         return false;
