@@ -101,8 +101,9 @@ class Case {
 
 // On ARM these are NEON's conversions. Each value is also tried halfway to the next.
 void check_float16() {
-  std::vector<Float16> halves(1 << 16), narrowed(1 << 16);
-  std::vector<float> floats(1 << 16);
+  constexpr int kCount = (1 << 16) + 3;  // so that the last few fill no vector
+  std::vector<Float16> halves(kCount), narrowed(kCount);
+  std::vector<float> floats(kCount);
   for (size_t bits = 0; bits < halves.size(); ++bits) halves[bits].bits = bits;
   convert(halves.data(), halves.size(), floats.data());
   require(holds(floats, halves), "reading float16", 0);

@@ -65,7 +65,8 @@ def saved(tmp_path_factory):
 def take_apart(path):
     with safetensors.safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["ordinal_ext"])
-    return header, safetensors.torch.load(path.read_bytes())
+    # Copied, since the file may be written over.
+    return header, {name: x.clone() for name, x in safetensors.torch.load_file(path).items()}
 
 
 def put_together(path, header, tensors):
